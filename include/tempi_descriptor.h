@@ -64,11 +64,10 @@ typedef struct {
     TempiU64 bytes;
     TempiU64 grain; /* words: rounds a thread. Tiles: packed bytes in a row. Runs: bytes a warp */
     TempiU8 mode;
-    TempiU8 width; /* log2 of the bytes in a word */
-    TempiU8 wide;  /* positions need more than 31 bits */
-    TempiU8 unused;
+    TempiU8 width;   /* log2 of the bytes in a word */
+    TempiU8 general; /* positions need more than 31 bits, or a level is TEMPI_NESTED */
     TempiU8 from_depth, to_depth;
-    TempiU8 padding[2];
+    TempiU8 padding[3];
 } TempiJob;
 
 typedef struct {

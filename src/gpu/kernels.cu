@@ -54,52 +54,28 @@ template <class Index> INLINE u32 step_ragged(Cursor<Index> &at, const TempiLeve
     return low;
 }
 
-// Follows the levels of one entry of a nested list. Rare enough to be worth keeping out of line.
-static __device__ __noinline__ Cursor<u64> descend(Cursor<u64> at, u64 table, u64 children, u32 entry) {
-    TempiChild child = reinterpret_cast<const TempiChild *>(table + children)[entry];
-    while (child.depth) {
-        TempiLevel level = *reinterpret_cast<const TempiLevel *>(table + child.levels);
-        child = {child.levels + sizeof level, child.depth - 1};
-        if (level.kind < TEMPI_RAGGED) {
-            step_equal(at, level, table);
+// Finds the address of any position, however deep the lists are nested.
+INLINE Cursor<u64> locate(u64 position, const TempiSide &side, const TempiLevel *levels, u32 depth) {
+    Cursor<u64> at = {side.address, side.skip + position, ~u64(0)};
+    TempiChild child = {};
+    for (u32 d = 0; d < depth || child.depth; d++) {
+        TempiLevel level;
+        if (d < depth) {
+            level = levels[d];
         } else {
-            entry = step_ragged(at, level, table);
-            if (level.kind == TEMPI_NESTED)
-                child = reinterpret_cast<const TempiChild *>(table + level.size)[entry];
+            level = *reinterpret_cast<const TempiLevel *>(side.table + child.levels);
+            child = {child.levels + sizeof level, child.depth - 1};
         }
-    }
-    return at;
-}
-
-// Finds the addresses of N positions at once, so that their table reads overlap.
-template <class Index, int N>
-INLINE void locate(Cursor<Index> (&at)[N], const Index (&positions)[N], const TempiSide &side,
-                   const TempiLevel *levels, u32 depth) {
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        at[i] = {side.address, Index(side.skip) + positions[i], ~Index(0)};
-#pragma unroll 1
-    for (u32 d = 0; d < depth; d++) {
-        const TempiLevel level = levels[d];
         if (level.kind < TEMPI_RAGGED) {
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                step_equal(at[i], level, side.table);
-            continue;
-        }
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            u32 entry = step_ragged(at[i], level, side.table);
-            if (level.kind == TEMPI_NESTED) {
-                Cursor<u64> inner = {at[i].address, at[i].position, at[i].end};
-                inner = descend(inner, side.table, level.size, entry);
-                at[i] = {inner.address, Index(inner.position), Index(inner.end)};
-            }
+            step_equal(at, level, side.table);
+        } else {
+            u32 entry = step_ragged(at, level, side.table);
+            if (level.kind == TEMPI_NESTED)
+                child = reinterpret_cast<const TempiChild *>(side.table + level.size)[entry];
         }
     }
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        at[i].address += at[i].position;
+    at.address += at.position;
+    return at;
 }
 
 INLINE const TempiLevel *levels_of(const TempiJob &job) {
@@ -145,19 +121,50 @@ template <class Word> INLINE void move_tile(const Words &where, u64 (*tile)[TEMP
     store(words, where.to);
 }
 
-// A position past the end is located as the first one, which is always valid, and then dropped.
-template <class Index>
-INLINE void locate_words(u64 (&addresses)[ROUNDS], const Index (&positions)[ROUNDS], Index bytes,
+// The usual case: 32-bit positions and no nested list. All rounds go down the levels together, so that
+// their table reads overlap. A position past the end is located as the first one, and then dropped.
+INLINE void locate_words(u64 (&addresses)[ROUNDS], const u32 (&positions)[ROUNDS], u32 bytes,
                          const TempiSide &side, const TempiLevel *levels, u32 depth) {
-    Index safe[ROUNDS];
-    Cursor<Index> at[ROUNDS];
+    Cursor<u32> at[ROUNDS];
 #pragma unroll
     for (int i = 0; i < ROUNDS; i++)
-        safe[i] = positions[i] < bytes ? positions[i] : 0;
-    locate(at, safe, side, levels, depth);
+        at[i] = {side.address, u32(side.skip) + (positions[i] < bytes ? positions[i] : 0), 0};
+#pragma unroll 1
+    for (u32 d = 0; d < depth; d++) {
+        const TempiLevel level = levels[d];
+        if (level.kind == TEMPI_STRIDED) { // apart from the next, so that the kind is tested once
+#pragma unroll
+            for (int i = 0; i < ROUNDS; i++)
+                step_equal(at[i], level, side.table);
+        } else if (level.kind == TEMPI_MAPPED) {
+#pragma unroll
+            for (int i = 0; i < ROUNDS; i++)
+                step_equal(at[i], level, side.table);
+        } else {
+#pragma unroll
+            for (int i = 0; i < ROUNDS; i++)
+                step_ragged(at[i], level, side.table);
+        }
+    }
 #pragma unroll
     for (int i = 0; i < ROUNDS; i++)
-        addresses[i] = positions[i] < bytes ? at[i].address : 0;
+        addresses[i] = positions[i] < bytes ? at[i].address + at[i].position : 0;
+}
+
+// The general case. Rotating the arrays keeps them in registers with one copy of the walk.
+INLINE void locate_words(u64 (&addresses)[ROUNDS], const u64 (&positions)[ROUNDS], u64 bytes,
+                         const TempiSide &side, const TempiLevel *levels, u32 depth) {
+#pragma unroll
+    for (int i = 0; i < ROUNDS; i++)
+        addresses[i] = positions[i];
+#pragma unroll 1
+    for (int round = 0; round < ROUNDS; round++) {
+        u64 address = addresses[0] < bytes ? locate(addresses[0], side, levels, depth).address : 0;
+#pragma unroll
+        for (int i = 0; i + 1 < ROUNDS; i++)
+            addresses[i] = addresses[i + 1];
+        addresses[ROUNDS - 1] = address;
+    }
 }
 
 template <class Index> INLINE Words find_words(const TempiJob &job, u32 block) {
@@ -241,15 +248,14 @@ INLINE void move_run(u64 from, u64 to, u32 bytes) {
 }
 
 INLINE void move_runs(const TempiJob &job, u32 block) {
-    u64 position[1] = {(u64(block) * WARPS + threadIdx.x / WARP) * job.grain};
-    const u64 end = min(position[0] + job.grain, job.bytes);
-    while (position[0] < end) {
-        Cursor<u64> from[1], to[1];
-        locate(from, position, job.from, levels_of(job), job.from_depth);
-        locate(to, position, job.to, levels_of(job) + job.from_depth, job.to_depth);
-        u64 bytes = min(min(from->end - from->position, to->end - to->position), end - position[0]);
-        move_run(from->address, to->address, u32(bytes));
-        position[0] += bytes;
+    u64 position = (u64(block) * WARPS + threadIdx.x / WARP) * job.grain;
+    const u64 end = min(position + job.grain, job.bytes);
+    while (position < end) {
+        Cursor<u64> from = locate(position, job.from, levels_of(job), job.from_depth);
+        Cursor<u64> to = locate(position, job.to, levels_of(job) + job.from_depth, job.to_depth);
+        u64 bytes = min(min(from.end - from.position, to.end - to.position), end - position);
+        move_run(from.address, to.address, u32(bytes));
+        position += bytes;
     }
 }
 
@@ -257,7 +263,7 @@ INLINE void run_job(const TempiJob &job, u32 block) {
     __shared__ u64 tile[TEMPI_TILE][TEMPI_TILE + 1];
     if (job.mode == TEMPI_RUNS)
         return move_runs(job, block);
-    const Words where = job.wide ? find_words<u64>(job, block) : find_words<u32>(job, block);
+    const Words where = job.general ? find_words<u64>(job, block) : find_words<u32>(job, block);
     if (job.mode == TEMPI_WORDS) {
         if (job.width == 3)
             move_words<u64>(where);
