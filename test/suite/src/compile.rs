@@ -1,0 +1,78 @@
+//! Builds the C programs with an MPI's compiler, when they are stale.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+use crate::host;
+use crate::mpi::Mpi;
+
+const FLAGS: [&str; 7] = ["-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror"];
+
+/// `test/mpi/NAME.c` with the support code. If `linked`, the library is linked ahead of the MPI.
+pub fn program(mpi: &Mpi, name: &str, linked: bool) -> Result<String> {
+    let mut inputs = vec![object(mpi, &host::path(&format!("test/mpi/{name}.c")), name)?];
+    for source in host::files("test/mpi/support/*.c") {
+        inputs.push(object(mpi, &source, &format!("support-{}", stem(&source)))?);
+    }
+    let mut options = vec!["-pthread", "-ldl"];
+    if linked {
+        inputs.push(host::library());
+        options.push("-Wl,--no-as-needed");
+    }
+    build(mpi, &format!("{name}{}", if linked { "-linked" } else { "" }), &inputs, &options)
+}
+
+/// A shared library to preload, from one source file of the checkout.
+pub fn preload(mpi: &Mpi, source: &str) -> Result<String> {
+    let options = ["-shared", "-fPIC", "-pthread", "-ldl"];
+    build(mpi, &format!("lib{}.so", stem(source)), &[host::path(source)], &options)
+}
+
+fn stem(source: &str) -> String {
+    Path::new(source).file_stem().unwrap_or_default().display().to_string()
+}
+
+fn object(mpi: &Mpi, source: &str, name: &str) -> Result<String> {
+    build(mpi, &format!("{name}.o"), &[source.to_owned()], &["-c"])
+}
+
+fn build(mpi: &Mpi, file: &str, inputs: &[String], options: &[&str]) -> Result<String> {
+    let includes = ["include", "test/sim", "test/mpi/support"].map(host::path);
+    let mut dependencies = ["include/*.h", "test/sim/*.h", "test/mpi/**/*.h"].map(host::files).concat();
+    dependencies.extend_from_slice(inputs);
+    let target = mpi.build_path(file);
+    if_stale(&target, &dependencies, |output| {
+        let mut command = mpi.command(&mpi.mpicc[0]);
+        command.args(FLAGS).args(includes.map(|folder| format!("-I{folder}")));
+        // MPICC's own options go last, since they may name libraries.
+        command.args(options).args(inputs).args(["-o", output]).args(&mpi.mpicc[1..]);
+        host::stdout_of(&mut command).map(drop)
+    })?;
+    Ok(target)
+}
+
+/// Has `make` write `target`, at the path it is given, if a dependency is newer.
+pub fn if_stale(target: &str, dependencies: &[String], make: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    static LOCKS: Mutex<BTreeMap<String, Arc<Mutex<()>>>> = Mutex::new(BTreeMap::new());
+    let lock = LOCKS.lock().unwrap().entry(target.to_owned()).or_default().clone();
+    let _only_builder = lock.lock().unwrap();
+
+    let modified = |path: &str| fs::metadata(path).and_then(|file| file.modified());
+    let built = modified(target).ok();
+    let mut stale = false;
+    for dependency in dependencies {
+        stale |= Some(modified(dependency).with_context(|| dependency.clone())?) > built;
+    }
+    if stale {
+        fs::create_dir_all(Path::new(target).parent().context("a target with no folder")?)?;
+        // Another run of the suite may be executing the old file.
+        let unfinished = format!("{target}.{}", std::process::id());
+        make(&unfinished)?;
+        fs::rename(unfinished, target)?;
+    }
+    Ok(())
+}

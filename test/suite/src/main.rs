@@ -1,0 +1,76 @@
+//! The end-to-end tests: every row of `areas/`, on every MPI that is installed. See docs/testing.md.
+
+mod areas;
+mod batch;
+mod compile;
+mod host;
+mod job;
+mod mpi;
+mod output;
+mod row;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use batch::Batch;
+use mpi::Mpi;
+use row::{Action, Row, Verdict};
+
+fn trial(name: &str, run: impl FnOnce() -> anyhow::Result<Verdict> + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match run() {
+        Ok(Verdict::Passed) => Ok(Completion::Completed),
+        Ok(Verdict::Skipped(reason)) => Ok(Completion::ignored_with(reason)),
+        Err(error) => Err(format!("{error:#}").into()),
+    })
+}
+
+/// The selected rows of one MPI as trials. Those that only collect the verdict of a launch that an
+/// earlier trial makes come second, so that they don't hold a thread while it runs.
+fn trials_on(mpi: &'static Mpi, arguments: &Arguments) -> (Vec<Trial>, Vec<Trial>) {
+    let (mut leaders, mut followers) = (Vec::new(), Vec::new());
+    let mut batches: Vec<Arc<Batch>> = Vec::new();
+    for (area, Row { name, action, everywhere }) in areas::rows() {
+        let name = format!("{}::{area}::{name}", mpi.name);
+        let wanted = everywhere || mpi.in_full || host::flag("TEST_ALL");
+        if !wanted || arguments.is_filtered_out(&Trial::test(&name, || Ok(()))) {
+            continue;
+        }
+        match action {
+            Action::Custom(run) => leaders.push(trial(&name, move || run(mpi))),
+            Action::Cases(cases) => {
+                let (batch, queue) = match batches.iter().find(|batch| batch.can_take(&cases)) {
+                    Some(batch) => (batch.clone(), &mut followers),
+                    None => {
+                        let batch = Arc::new(Batch::new(mpi, &cases));
+                        batches.push(batch.clone());
+                        (batch, &mut leaders)
+                    }
+                };
+                batch.add(&cases.names);
+                queue.push(trial(&name, move || batch.verdict(&cases.names)));
+            }
+        }
+    }
+    (leaders, followers)
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let arguments = Arguments::from_args();
+    let (mut trials, mut followers) = (Vec::new(), Vec::new());
+    let (found, missing) = Mpi::discover()?;
+    for mpi in found.leak() {
+        let (first, second) = trials_on(mpi, &arguments);
+        trials.extend(first);
+        followers.extend(second);
+    }
+    trials.extend(followers);
+    for name in missing {
+        let reason = "not installed: see scripts/setup --test";
+        trials.push(trial(name, || Ok(Verdict::Skipped(reason.into()))));
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    batch::print_notes();
+    Ok(conclusion.exit_code())
+}
