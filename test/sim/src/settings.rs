@@ -1,0 +1,39 @@
+//! The environment variables, read at the first call.
+
+use std::env;
+
+pub struct Settings {
+    /// The node's number for each device that the process can see.
+    pub visible_devices: Vec<u32>,
+    pub device_bytes: u64,
+    pub peer_access: bool,
+}
+
+/// A value that can't be parsed ends the process, or the test would run in a setting it didn't ask for.
+pub fn variable<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let text = env::var(name).ok()?;
+    Some(parse(&text).unwrap_or_else(|| crate::crash(format_args!("can't understand {name}={text}"))))
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            visible_devices: Vec::new(),
+            device_bytes: variable("SIMGPU_MEMORY", |text| parse_size::parse_size(text).ok())
+                .unwrap_or(80 << 30),
+            peer_access: variable("SIMGPU_PEER_ACCESS", |text| text.parse::<u8>().ok()) != Some(0),
+        }
+    }
+}
+
+/// Read at `cuInit`, since programs set `CUDA_VISIBLE_DEVICES` themselves until then. As on hardware, the
+/// list ends at the first entry that names no device.
+pub fn visible_devices() -> Vec<u32> {
+    let count = variable("SIMGPU_DEVICES", |text| text.parse().ok()).unwrap_or(2);
+    match env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(list) => {
+            list.split(',').map_while(|entry| entry.trim().parse().ok().filter(|&n| n < count)).collect()
+        }
+        Err(_) => (0..count).collect(),
+    }
+}
