@@ -1,0 +1,151 @@
+//! Irregular sequences of parts. Equal lists are one object, so they compare in constant time and share
+//! a device table.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Bytes, Layout, Leaf, Offset};
+
+/// CUDA takes address space in aligned pieces of this size, so memory of one kind can't hide between two
+/// addresses of another kind that are closer than this.
+const GRANULE: Offset = 2 << 20;
+/// Bounds the probes that a list inherits from those inside it.
+const INHERITED_PROBES: usize = 1 << 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Body {
+    Block(Bytes),
+    /// Never contiguous, and its own offset is 0.
+    Nested(Arc<Layout>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub offset: Offset,
+    pub body: Body,
+}
+
+impl Body {
+    pub fn size(&self) -> Bytes {
+        self.with_layout(Layout::size)
+    }
+
+    #[inline]
+    pub fn with_layout<T>(&self, read: impl FnOnce(&Layout) -> T) -> T {
+        match self {
+            Self::Block(bytes) => read(&Layout::block(*bytes)),
+            Self::Nested(layout) => read(layout),
+        }
+    }
+
+    pub(super) fn list(&self) -> Option<&Arc<List>> {
+        match self {
+            Self::Nested(layout) => match &layout.leaf {
+                Leaf::List(list) => Some(list),
+                Leaf::Block(_) => None,
+            },
+            Self::Block(_) => None,
+        }
+    }
+}
+
+impl Part {
+    pub fn layout(&self) -> Layout {
+        self.body.with_layout(Layout::clone).shifted(self.offset)
+    }
+}
+
+/// At least two parts, the first at offset 0.
+#[derive(Debug)]
+pub struct List {
+    pub parts: Vec<Part>,
+    pub size: Bytes,
+    pub(super) blocks: u64,
+    pub(super) span: Range<Offset>,
+    pub(super) end: Offset,
+    pub(super) alignment_bits: u64,
+    hash: u64,
+    probes: OnceLock<Vec<Offset>>,
+}
+
+impl PartialEq for List {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for List {}
+
+impl Hash for List {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.hash);
+    }
+}
+
+#[derive(Default)]
+struct Interned {
+    lists: FxHashMap<u64, Weak<List>>,
+    prune_at: usize,
+}
+
+static INTERNED: LazyLock<Mutex<Interned>> = LazyLock::new(Mutex::default);
+
+impl List {
+    pub(super) fn intern(mut parts: Vec<Part>) -> Arc<Self> {
+        let hash = FxBuildHasher.hash_one(&parts);
+        let mut interned = INTERNED.lock();
+        if let Some(list) = interned.lists.get(&hash).and_then(Weak::upgrade).filter(|list| list.parts == parts) {
+            return list;
+        }
+        if interned.lists.len() >= interned.prune_at {
+            interned.lists.retain(|_, list| list.strong_count() > 0);
+            interned.prune_at = 2 * interned.lists.len() + 64;
+        }
+        parts.shrink_to_fit();
+        let list = Arc::new(Self::new(parts, hash));
+        interned.lists.insert(hash, Arc::downgrade(&list));
+        list
+    }
+
+    fn new(parts: Vec<Part>, hash: u64) -> Self {
+        let (mut size, mut blocks, mut span, mut end, mut alignment_bits) = (0u64, 0u64, 0..0, 0, 0);
+        for Part { offset, body } in &parts {
+            body.with_layout(|layout| {
+                let own = layout.span();
+                size = size.saturating_add(layout.size());
+                blocks = blocks.saturating_add(layout.blocks());
+                span = span.start.min(offset.wrapping_add(own.start))..span.end.max(offset.wrapping_add(own.end));
+                end = offset.wrapping_add(layout.end());
+                alignment_bits |= *offset as u64 | layout.alignment_bits();
+            });
+        }
+        Self { parts, size, blocks, span, end, alignment_bits, hash, probes: OnceLock::new() }
+    }
+
+    /// The ends of the parts, thinned to about one a granule.
+    pub(super) fn probes(&self) -> &[Offset] {
+        if self.span.end.wrapping_sub(self.span.start) <= GRANULE {
+            return &[];
+        }
+        self.probes.get_or_init(|| {
+            let each = 2 + INHERITED_PROBES / self.parts.len();
+            let mut ends = Vec::new();
+            for Part { offset, body } in &self.parts {
+                body.with_layout(|layout| ends.extend(layout.probes().take(each).map(|at| at + offset)));
+            }
+            ends.sort_unstable();
+            let mut kept = vec![ends[0]];
+            for pair in ends[1..].windows(2) {
+                if pair[1] - kept[kept.len() - 1] > GRANULE {
+                    kept.push(pair[0]);
+                }
+            }
+            kept.extend(ends.last());
+            kept
+        })
+    }
+}
