@@ -1,0 +1,22 @@
+//! What the programs share. Each includes this folder with `#[path]`.
+
+#![allow(dead_code, reason = "no program uses all of it")]
+
+#[path = "../../src/mpi/abi.rs"]
+pub mod abi;
+#[path = "../../src/gpu/driver.rs"]
+pub mod driver;
+
+pub mod buffer;
+pub mod catalogue;
+pub mod datatype;
+pub mod floor;
+pub mod gpu;
+pub mod launcher;
+pub mod mpi;
+pub mod pingpong;
+pub mod probe;
+pub mod report;
+pub mod session;
+pub mod shape;
+pub mod timer;

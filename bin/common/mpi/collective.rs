@@ -1,0 +1,199 @@
+//! Collective calls. Those that are timed work out their arguments first, and return the call to repeat.
+
+use super::{Entry, Exchange, HandleArray, Message, Mpi, int, ints, slot};
+use crate::common::abi::Comm;
+use anyhow::{Result, ensure};
+use std::ffi::c_int;
+
+/// One side of a vector collective: where each message is, relative to the lowest.
+struct Side<'a> {
+    base: *mut u8,
+    counts: Vec<c_int>,
+    offsets: Vec<isize>,
+    types: HandleArray,
+    messages: Vec<Message<'a>>,
+}
+
+impl<'a> Side<'a> {
+    fn new(mpi: &Mpi, messages: Vec<Message<'a>>) -> Self {
+        let pointers = || messages.iter().map(|message| message.place.pointer());
+        let base = pointers().min().unwrap_or_default();
+        Self {
+            base,
+            counts: messages.iter().map(|message| message.count).collect(),
+            offsets: pointers().map(|pointer| (pointer.addr() - base.addr()) as isize).collect(),
+            types: HandleArray::new(&mpi.abi, messages.iter().map(|message| message.datatype.handle)),
+            messages,
+        }
+    }
+
+    fn to_all(mpi: &Mpi, messages: Vec<Message<'a>>) -> Self {
+        assert_eq!(messages.len(), mpi.ranks);
+        Self::new(mpi, messages)
+    }
+
+    fn offsets_in(&self, unit: usize) -> Result<Vec<c_int>> {
+        ints(self.offsets.iter().map(|&offset| offset as usize / unit))
+    }
+
+    /// The displacements of `MPI_Alltoallv`, whose messages share one datatype.
+    fn offsets_in_extents(&self) -> Result<Vec<c_int>> {
+        let first = &self.messages[0];
+        assert!(self.messages.iter().all(|message| message.datatype.handle == first.datatype.handle));
+        self.offsets_in(first.description.extent())
+    }
+}
+
+struct Graph<'a> {
+    mpi: &'a Mpi,
+    comm: Comm,
+}
+
+impl Drop for Graph<'_> {
+    fn drop(&mut self) {
+        // SAFETY: we made the communicator, and nothing else frees it.
+        let _ = unsafe { self.mpi.calls.MPI_Comm_free(slot(&mut self.comm)) };
+    }
+}
+
+impl Mpi {
+    pub fn barrier(&self) -> Result<()> {
+        // SAFETY: the communicator is predefined.
+        unsafe { self.calls.MPI_Barrier(self.abi.comm_world) }
+    }
+
+    pub fn max_over_ranks(&self, mut value: f64) -> Result<f64> {
+        let (abi, mut max) = (&self.abi, 0.0_f64);
+        // SAFETY: each buffer is one double.
+        unsafe {
+            self.calls.MPI_Allreduce(
+                (&raw mut value).cast(),
+                (&raw mut max).cast(),
+                1,
+                abi.double,
+                abi.max,
+                abi.comm_world,
+            )
+        }?;
+        Ok(max)
+    }
+
+    /// `MPI_Alltoall` of two equal messages of bytes, each split evenly over the ranks.
+    pub fn alltoall(&self, entry: Entry, from: &Message, to: &Message) -> Result<()> {
+        let (byte, world) = (self.abi.byte, self.abi.comm_world);
+        ensure!(from.count == to.count && from.datatype.handle == byte && to.datatype.handle == byte);
+        let count = from.count / int(self.ranks)?;
+        // SAFETY: a count for each rank fits in each message.
+        unsafe {
+            self.calls(entry).MPI_Alltoall(
+                from.place.pointer(),
+                count,
+                byte,
+                to.place.pointer(),
+                count,
+                byte,
+                world,
+            )
+        }
+    }
+
+    pub fn alltoallv<'a>(
+        &'a self,
+        sends: Vec<Message<'a>>,
+        receives: Vec<Message<'a>>,
+    ) -> Result<impl FnMut() -> Result<()> + 'a> {
+        let (from, to) = (Side::to_all(self, sends), Side::to_all(self, receives));
+        let (from_starts, to_starts) = (from.offsets_in_extents()?, to.offsets_in_extents()?);
+        // SAFETY: each array has an item for each rank, and names a message that is inside its buffer.
+        Ok(move || unsafe {
+            self.calls.MPI_Alltoallv(
+                from.base,
+                from.counts.as_ptr(),
+                from_starts.as_ptr(),
+                from.messages[0].datatype.handle,
+                to.base,
+                to.counts.as_ptr(),
+                to_starts.as_ptr(),
+                to.messages[0].datatype.handle,
+                self.abi.comm_world,
+            )
+        })
+    }
+
+    pub fn alltoallw<'a>(
+        &'a self,
+        sends: Vec<Message<'a>>,
+        receives: Vec<Message<'a>>,
+    ) -> Result<impl FnMut() -> Result<()> + 'a> {
+        let mut sides = [sends, receives].map(|messages| Side::to_all(self, messages));
+        let (from_offsets, to_offsets) = (sides[0].offsets_in(1)?, sides[1].offsets_in(1)?);
+        Ok(move || {
+            let [from, to] = &mut sides;
+            // SAFETY: each array has an item for each rank, and names a message that is inside its buffer.
+            unsafe {
+                self.calls.MPI_Alltoallw(
+                    from.base,
+                    from.counts.as_ptr(),
+                    from_offsets.as_ptr(),
+                    from.types.at(0),
+                    to.base,
+                    to.counts.as_ptr(),
+                    to_offsets.as_ptr(),
+                    to.types.at(0),
+                    self.abi.comm_world,
+                )
+            }
+        })
+    }
+
+    /// `MPI_Neighbor_alltoallw` on a graph with an edge for each transfer. Order takes the place of tags.
+    pub fn neighbor_alltoallw<'a>(
+        &'a self,
+        exchange: Exchange<'a>,
+    ) -> Result<impl FnMut() -> Result<()> + 'a> {
+        let graph = self.graph(&exchange)?;
+        let mut sides = [exchange.sends, exchange.receives].map(|transfers| {
+            Side::new(self, transfers.into_iter().map(|transfer| transfer.message).collect())
+        });
+        Ok(move || {
+            let (graph, [from, to]) = (&graph, &mut sides);
+            // SAFETY: each array has an item for each edge, and names a message that is inside its buffer.
+            unsafe {
+                self.calls.MPI_Neighbor_alltoallw(
+                    from.base,
+                    from.counts.as_ptr(),
+                    from.offsets.as_ptr(),
+                    from.types.at(0),
+                    to.base,
+                    to.counts.as_ptr(),
+                    to.offsets.as_ptr(),
+                    to.types.at(0),
+                    graph.comm,
+                )
+            }
+        })
+    }
+
+    fn graph(&self, exchange: &Exchange) -> Result<Graph<'_>> {
+        let sources = ints(exchange.receives.iter().map(|transfer| transfer.peer))?;
+        let destinations = ints(exchange.sends.iter().map(|transfer| transfer.peer))?;
+        let weights = vec![1; sources.len().max(destinations.len())];
+        let mut comm = Comm::default();
+        // SAFETY: each array has at least as many items as its degree.
+        unsafe {
+            self.calls.MPI_Dist_graph_create_adjacent(
+                self.abi.comm_world,
+                int(sources.len())?,
+                sources.as_ptr(),
+                weights.as_ptr(),
+                int(destinations.len())?,
+                destinations.as_ptr(),
+                weights.as_ptr(),
+                self.abi.info_null,
+                0,
+                slot(&mut comm),
+            )
+        }?;
+        Ok(Graph { mpi: self, comm })
+    }
+}

@@ -1,0 +1,90 @@
+//! One-way times of `MPI_Send` and `MPI_Recv` between two ranks.
+
+use super::buffer::{Buffer, Memory, Output};
+use super::floor::{self, Direction, Job};
+use super::mpi::{Entry, Mpi};
+use super::probe::BlockCost;
+use super::report::{Case, Report};
+use super::session::{Session, usage};
+use super::shape::Shape;
+use super::timer::Contender;
+use anyhow::Result;
+use std::slice;
+
+pub fn run(session: &Session, report: &mut Report, shapes: impl IntoIterator<Item = Shape>) -> Result<()> {
+    let ranks = session.mpi.ranks;
+    usage(ranks == 2, format!("this needs 2 ranks, not {ranks}: start it with mpirun -n 2"))?;
+    let cost = BlockCost::of_sending(session)?;
+    let mut selected = shapes.into_iter().filter(|shape| session.selects(&shape.name, shape.bytes()));
+    selected.try_for_each(|shape| time(session, report, &shape, &cost))
+}
+
+fn time(session: &Session, report: &mut Report, shape: &Shape, cost: &BlockCost) -> Result<()> {
+    let (mpi, memory) = (&session.mpi, session.memory());
+    let (source, destination) = (shape.source(memory, mpi.rank)?, shape.destination(memory, peer(mpi))?);
+    let (outgoing, incoming) = (&shape.message(mpi, &source)?, &shape.message(mpi, &destination.buffer)?);
+    let through = |name, entry| {
+        Contender::new(name, slice::from_ref(&destination), move || {
+            round_trip(
+                mpi,
+                || mpi.send(entry, outgoing, peer(mpi)),
+                || mpi.receive(entry, incoming, peer(mpi)),
+            )
+        })
+    };
+    let pinned = session.device().map(|gpu| Buffer::blank(Memory::Pinned(gpu), shape.bytes())).transpose()?;
+    let floor = match &pinned {
+        Some(pinned) => one_shot(session, shape, &source, pinned, &destination)?,
+        None => through("library", Entry::Library),
+    };
+    let blocks = shape.count_blocks();
+    let subject = (!cost.is_hopeless(blocks)).then(|| through("MPI", Entry::Application));
+    let case = Case { name: &shape.name, operation: "one-way", bytes: shape.bytes(), blocks, legs: 2 };
+    report.time(&case, subject, vec![floor])
+}
+
+/// Our own kernel into pinned memory, a message of bytes, and our own kernel out.
+fn one_shot<'a>(
+    session: &'a Session,
+    shape: &Shape,
+    source: &'a Buffer,
+    pinned: &'a Buffer,
+    destination: &'a Output,
+) -> Result<Contender<'a>> {
+    let mpi = &session.mpi;
+    let tune = |scattered, direction| {
+        let job = Job { scattered, packed: pinned, direction };
+        in_turn(mpi, || floor::fastest(floor::variants(session.device(), shape, job)?))
+    };
+    let (mut pack, mut unpack) =
+        (tune(source, Direction::Pack)?, tune(&destination.buffer, Direction::Unpack)?);
+    let wire = mpi.bytes(pinned.at(0), shape.bytes())?;
+    Ok(Contender::new("one-shot", slice::from_ref(destination), move || {
+        round_trip(
+            mpi,
+            || (pack.operation)().and_then(|()| mpi.send(Entry::Library, &wire, peer(mpi))),
+            || mpi.receive(Entry::Library, &wire, peer(mpi)).and_then(|()| (unpack.operation)()),
+        )
+    }))
+}
+
+/// Runs `work` on one rank and then the other, since they may share a GPU.
+fn in_turn<T>(mpi: &Mpi, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    (0..mpi.rank).try_for_each(|_| mpi.barrier())?;
+    let result = work()?;
+    (mpi.rank..mpi.ranks).try_for_each(|_| mpi.barrier())?;
+    Ok(result)
+}
+
+#[inline]
+fn round_trip(
+    mpi: &Mpi,
+    send: impl FnOnce() -> Result<()>,
+    receive: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    if mpi.rank == 0 { send().and_then(|()| receive()) } else { receive().and_then(|()| send()) }
+}
+
+fn peer(mpi: &Mpi) -> usize {
+    1 - mpi.rank
+}

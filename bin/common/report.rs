@@ -1,0 +1,103 @@
+//! The CSV that every benchmark prints on rank 0.
+
+use super::session::Session;
+use super::timer::{Contender, Timing};
+use anyhow::Result;
+use std::io::{Stdout, stdout};
+
+const COLUMNS: [&str; 12] = [
+    "case",
+    "operation",
+    "memory",
+    "ranks",
+    "bytes",
+    "blocks",
+    "us",
+    "samples",
+    "floor",
+    "floor_us",
+    "ratio",
+    "status",
+];
+
+pub struct Case<'a> {
+    pub name: &'a str,
+    pub operation: &'a str,
+    pub bytes: usize,
+    pub blocks: usize,
+    /// What the time of a call is divided by: 2 for a round trip.
+    pub legs: u32,
+}
+
+pub struct Report<'a> {
+    session: &'a Session,
+    csv: Option<csv::Writer<Stdout>>,
+    pub rows: usize,
+    pub all_correct: bool,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(session: &'a Session) -> Self {
+        let csv = (session.mpi.rank == 0).then(|| csv::Writer::from_writer(stdout()));
+        Self { session, csv, rows: 0, all_correct: true }
+    }
+
+    /// Races the subject, unless it is skipped, against the floors, and prints a row for each floor.
+    pub fn time<'b>(
+        &mut self,
+        case: &Case,
+        subject: Option<Contender<'b>>,
+        floors: Vec<Contender<'b>>,
+    ) -> Result<()> {
+        let first_floor = subject.iter().len();
+        let mut contenders: Vec<_> = subject.into_iter().chain(floors).collect();
+        let label = format!("{} {}", case.name, case.operation);
+        let timings = self.session.timer().race(&label, &mut contenders)?;
+        let subject = timings[..first_floor].first();
+        if contenders.len() == first_floor {
+            return self.print(case, subject, "", None);
+        }
+        let mut floors = contenders.iter().zip(&timings).skip(first_floor);
+        floors.try_for_each(|(floor, timing)| self.print(case, subject, &floor.name, Some(timing)))
+    }
+
+    fn print(
+        &mut self,
+        case: &Case,
+        subject: Option<&Timing>,
+        floor_name: &str,
+        floor: Option<&Timing>,
+    ) -> Result<()> {
+        let status = match (subject, floor) {
+            (Some(Timing { correct: false, .. }), _) => "wrong",
+            (_, Some(Timing { correct: false, .. })) => "wrong-floor",
+            (None, _) => "skipped",
+            _ => "ok",
+        };
+        self.all_correct &= !status.starts_with("wrong");
+        self.rows += 1;
+        let Some(csv) = &mut self.csv else { return Ok(()) };
+        if self.rows == 1 {
+            csv.write_record(COLUMNS)?;
+        }
+        let microseconds =
+            |timing: Option<&Timing>| timing.map(|timing| timing.seconds * 1e6 / f64::from(case.legs));
+        let (us, floor_us) = (microseconds(subject), microseconds(floor));
+        let decimal = |number: Option<f64>| number.map(|number| format!("{number:.3}")).unwrap_or_default();
+        csv.write_record([
+            case.name,
+            case.operation,
+            if self.session.device().is_some() { "device" } else { "host" },
+            &self.session.mpi.ranks.to_string(),
+            &case.bytes.to_string(),
+            &case.blocks.to_string(),
+            &decimal(us),
+            &subject.map_or(0, |timing| timing.samples).to_string(),
+            floor_name,
+            &decimal(floor_us),
+            &decimal(us.zip(floor_us).map(|(us, floor_us)| us / floor_us)),
+            status,
+        ])?;
+        Ok(csv.flush()?)
+    }
+}

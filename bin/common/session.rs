@@ -1,0 +1,155 @@
+//! The options, start-up and ending that every benchmark has.
+
+use super::buffer::Memory;
+use super::gpu::Gpu;
+use super::launcher;
+use super::mpi::{Mpi, Threads};
+use super::report::Report;
+use super::timer::Timer;
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum MemoryChoice {
+    Host,
+    Device,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every benchmark")]
+pub struct Options {
+    /// Where the buffers are [default: device if there is a GPU, else host]
+    #[arg(long)]
+    pub memory: Option<MemoryChoice>,
+    /// Run only the cases whose names contain one of these
+    #[arg(long, value_name = "TEXT", value_delimiter = ',')]
+    pub case: Vec<String>,
+    /// Leave out the cases that move more than this, such as 64KiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_bytes: Option<u64>,
+    /// How long to sample each case, and again each of its floors
+    #[arg(long, value_name = "SECONDS", default_value_t = 0.2, value_parser = seconds, allow_negative_numbers = true)]
+    pub budget: f64,
+    /// Stop early after this many samples
+    #[arg(long, value_name = "COUNT", default_value = "1000")]
+    pub samples: NonZeroUsize,
+    /// Report a case as skipped if one call is predicted to take longer than this
+    #[arg(long, value_name = "SECONDS", default_value_t = 2.0, value_parser = seconds, allow_negative_numbers = true)]
+    pub skip_over: f64,
+    /// Create a CUDA context even if the buffers are host memory
+    #[arg(long)]
+    pub init_cuda: bool,
+    /// Ask for MPI_THREAD_MULTIPLE
+    #[arg(long)]
+    pub thread_multiple: bool,
+    /// Print the MPI library, whether it is CUDA-aware and the number of GPUs, and time nothing
+    #[arg(long)]
+    pub describe: bool,
+}
+
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
+}
+
+fn seconds(text: &str) -> Result<f64> {
+    let seconds = text.parse()?;
+    ensure!(seconds >= 0.0, "a time must be zero or more");
+    Ok(seconds)
+}
+
+pub struct Session {
+    pub options: Options,
+    pub mpi: Mpi,
+    gpu: Option<Gpu>,
+}
+
+impl Session {
+    /// Runs `benchmark` between `MPI_Init` and `MPI_Finalize`. Fails on an error or a wrong byte.
+    pub fn main(options: &Options, benchmark: impl FnOnce(&Session, &mut Report) -> Result<()>) -> ExitCode {
+        let outcome = Self::start(options).and_then(|session| {
+            // MPI libraries leave threads and exit handlers behind, so they must stay loaded.
+            let session = Box::leak(Box::new(session));
+            session.run(benchmark)
+        });
+        outcome.unwrap_or_else(|error| {
+            complain(&error);
+            ExitCode::FAILURE
+        })
+    }
+
+    /// The GPU, if the buffers are on it.
+    pub fn device(&self) -> Option<&Gpu> {
+        self.gpu.as_ref().filter(|_| self.options.memory != Some(MemoryChoice::Host))
+    }
+
+    pub fn memory(&self) -> Memory<'_> {
+        self.device().map_or(Memory::Host, Memory::Device)
+    }
+
+    pub fn timer(&self) -> Timer<'_> {
+        Timer { group: Some(&self.mpi), budget: self.options.budget, max_samples: self.options.samples.get() }
+    }
+
+    pub fn selects(&self, name: &str, bytes: usize) -> bool {
+        let Options { case, max_bytes, .. } = &self.options;
+        (case.is_empty() || case.iter().any(|text| name.contains(text)))
+            && max_bytes.is_none_or(|limit| bytes as u64 <= limit)
+    }
+
+    fn start(options: &Options) -> Result<Self> {
+        // CUDA-aware libraries look for a context in MPI_Init.
+        let open = || Gpu::open(launcher::local_rank());
+        let gpu = match (options.memory, options.init_cuda) {
+            (Some(MemoryChoice::Device), _) | (_, true) => Some(open().context("cannot use a GPU")?),
+            (Some(MemoryChoice::Host), _) => None,
+            (None, _) => open().ok(),
+        };
+        let mpi = Mpi::init(if options.thread_multiple { Threads::Multiple } else { Threads::Single })?;
+        Ok(Self { options: options.clone(), mpi, gpu })
+    }
+
+    fn run(&self, benchmark: impl FnOnce(&Session, &mut Report) -> Result<()>) -> Result<ExitCode> {
+        let mut report = Report::new(self);
+        let outcome = if self.options.describe {
+            self.describe();
+            Ok(())
+        } else {
+            benchmark(self, &mut report)
+                .and_then(|()| usage(report.rows > 0, "--case and --max-bytes leave no case"))
+        };
+        match &outcome {
+            Err(error) if error.is::<Usage>() && self.mpi.rank == 0 => complain(error),
+            Err(error) if !error.is::<Usage>() => {
+                complain(error);
+                self.mpi.abort()?;
+            }
+            _ => {}
+        }
+        self.mpi.finalize()?;
+        Ok(if outcome.is_ok() && report.all_correct { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn describe(&self) {
+        if self.mpi.rank == 0 {
+            println!("library={}", self.mpi.library_path.display());
+            println!("cuda_aware={}", u8::from(self.mpi.cuda_aware));
+            println!("gpus={}", self.gpu.as_ref().map_or(0, |gpu| gpu.count));
+        }
+    }
+}
+
+/// A mistake that every rank finds, so one of them reports it and the job ends in good order.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn usage(acceptable: bool, complaint: impl Into<String>) -> Result<()> {
+    ensure!(acceptable, Usage(complaint.into()));
+    Ok(())
+}
+
+fn complain(error: &anyhow::Error) {
+    eprintln!("{}: {error:#}", env!("CARGO_BIN_NAME"));
+}
