@@ -45,9 +45,7 @@ void data_free(Data *data) {
 void expect_copy(Data *data, const Data *sent) {
     static atomic_uint copies;
     int tag = 16384 + copies++ % 16384; // Threads must not take each other's.
-    LIBRARY(PMPI_Sendrecv)
-    (sent->mirror_at, sent->count, sent->type, 0, tag, data->mirror_at, data->count, data->type, 0, tag,
-     MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    LIBRARY(PMPI_Sendrecv)(MIRROR(*sent), 0, tag, MIRROR(*data), 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
 }
 
 void expect_message(Data *data, int sent_count, MPI_Datatype sent_type, uint64_t seed) {
@@ -56,10 +54,15 @@ void expect_message(Data *data, int sent_count, MPI_Datatype sent_type, uint64_t
     data_free(&sent);
 }
 
+static char *read_back(const Memory *memory) {
+    char *copy = malloc(memory->bytes);
+    memory_copy(memory, copy, memory->start, memory->bytes);
+    return copy;
+}
+
 void check_data(const char *file, int line, const char *name, const Data *data) {
     size_t bytes = data->memory.bytes;
-    char *actual = malloc(bytes);
-    memory_copy(&data->memory, actual, data->memory.start, bytes);
+    char *actual = read_back(&data->memory);
     if (memcmp(actual, data->mirror, bytes) != 0) {
         size_t first = 0, wrong = 0;
         for (size_t i = 0; i < bytes; i++) {

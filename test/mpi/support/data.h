@@ -22,6 +22,7 @@ typedef struct {
 
 // The three arguments that describe a buffer to MPI.
 #define DATA(data) (data).at, (data).count, (data).type
+#define MIRROR(data) (data).mirror_at, (data).count, (data).type
 
 // The bytes depend only on the count, the type and the seed, so a receiver can work out the sender's.
 // The lowest byte of data is 16-byte aligned.

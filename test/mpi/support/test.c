@@ -15,10 +15,11 @@ int class_of(int error) {
 }
 
 int last_handled_error;
+MPI_Comm last_handled_comm;
 static int unreported_handler_calls;
 
 static void record_error(MPI_Comm *comm, int *error, ...) {
-    (void)comm;
+    last_handled_comm = *comm;
     last_handled_error = *error;
     unreported_handler_calls++;
 }

@@ -65,9 +65,10 @@ int class_of(int error);
 
 // A duplicate of MPI_COMM_WORLD whose error handler returns, and records its calls.
 MPI_Comm recording_comm(void);
-// How often that handler has run since this was last asked, and the error it was last given.
+// How often that handler has run since this was last asked, and what it was last given.
 int handler_calls(void);
 extern int last_handled_error;
+extern MPI_Comm last_handled_comm;
 
 // The MPI's own function, past everything preloaded: LIBRARY(PMPI_Pack)(...).
 #define LIBRARY(function) ((__typeof__(&function))library_symbol(#function))

@@ -48,6 +48,12 @@ impl Batch {
 
     /// The verdict on a row's cases, which is a skip only if all of them were skipped.
     pub fn verdict(&self, names: &[&'static str]) -> Result<Verdict> {
+        static MEMORY: Mutex<()> = Mutex::new(());
+        let needed = self.launch.gibibytes;
+        let _only_large_job = (needed > 0).then(|| MEMORY.lock());
+        if host::free_gibibytes()? < needed {
+            return Ok(Verdict::Skipped(format!("needs {needed} GiB of free memory")));
+        }
         let mut progress = self.progress.lock().unwrap();
         let mut verdict = None;
         for name in names {

@@ -53,6 +53,13 @@ pub fn control_run() -> bool {
     flag("TEST_CONTROL")
 }
 
+pub fn free_gibibytes() -> Result<u64> {
+    let memory = std::fs::read_to_string("/proc/meminfo")?;
+    let line =
+        memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")).context("no MemAvailable")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? >> 20)
+}
+
 /// Runs a tool that must succeed, and returns what it printed.
 pub fn stdout_of(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot start {command:?}"))?;

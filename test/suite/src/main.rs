@@ -7,6 +7,7 @@ mod host;
 mod job;
 mod mpi;
 mod output;
+mod route;
 mod row;
 
 use std::process::ExitCode;

@@ -42,6 +42,13 @@ const ENVIRONMENT: [(&str, &str); 8] = [
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
 ];
 
+/// conda's MPICH leaves its libraries' folder out of the programs that it links.
+fn compiler(mpicc: &str) -> Vec<String> {
+    let prefix = mpicc.split_once("/bin/").filter(|(prefix, _)| prefix.starts_with("target/conda"));
+    let rpath = prefix.map(|(prefix, _)| format!("-Wl,-rpath,{}/lib", host::path(prefix)));
+    [host::path(mpicc)].into_iter().chain(rpath).collect()
+}
+
 impl Mpi {
     /// The MPIs to test on, and the names of the known ones that are not installed.
     pub fn discover() -> Result<(Vec<Self>, Vec<&'static str>)> {
@@ -50,7 +57,7 @@ impl Mpi {
             .into_iter()
             .map(|(name, mpicc, mpirun, in_full)| Self {
                 name,
-                mpicc: vec![host::path(mpicc)],
+                mpicc: compiler(mpicc),
                 mpirun: vec![host::path(mpirun)],
                 in_full,
             })

@@ -40,6 +40,8 @@ pub struct Cases {
     pub linked: bool,
     /// Rows that are launched alike share one launch, unless this is set.
     pub alone: bool,
+    /// Only one launch that needs gigabytes runs at a time.
+    pub gibibytes: u64,
     /// Without one, the library must be silent.
     pub check: Option<Check>,
 }
@@ -52,7 +54,8 @@ pub fn case(program: &'static str, name: &'static str) -> Row {
 /// A test that runs several cases in turn.
 pub fn cases(name: &str, program: &'static str, names: &[&'static str]) -> Row {
     let names = names.to_vec();
-    let cases = Cases { program, names, job: Job::default(), linked: false, alone: false, check: None };
+    let cases =
+        Cases { program, names, job: Job::default(), linked: false, alone: false, gibibytes: 0, check: None };
     Row { name: name.to_owned(), action: Action::Cases(cases), everywhere: false }
 }
 
@@ -100,6 +103,11 @@ impl Row {
     /// A launch of its own, which a `WHOLE_PROGRAM` case needs, as does one that spoils its process.
     pub fn alone(self) -> Self {
         self.with(|cases| cases.alone = true)
+    }
+
+    /// Is skipped unless this much memory is free.
+    pub fn needs_memory(self, gibibytes: u64) -> Self {
+        self.alone().with(|cases| cases.gibibytes = gibibytes)
     }
 
     pub fn without_launcher(self) -> Self {

@@ -12,8 +12,28 @@ macro_rules! areas {
     };
 }
 
+mod errors;
+mod guest;
+mod knobs;
+mod large;
+mod linking;
+mod memory;
+mod messages;
 mod pack;
+mod requests;
+mod slabs;
+mod streams;
 
 areas! {
+    errors,
+    guest,
+    knobs,
+    large,
+    linking,
+    memory,
+    messages,
     pack,
+    requests,
+    slabs,
+    streams,
 }
