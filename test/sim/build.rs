@@ -66,9 +66,15 @@ fn translation_unit(source: &Path) -> String {
     format!("#include \"cuda_on_host.h\"\nnamespace {{\n#line 1 {source:?}\n{text}\n{registrations}}}\n")
 }
 
-/// Says in GCC's words the two things that a macro can't. Both only make the kernels run faster.
+/// Says in GCC's words what no macro can.
 fn respell(source: &str) -> String {
-    let uncopied_parameter = Regex::new(r"__grid_constant__\s+((?:const\s+)?[\w:]+)\s+(\w+\s*[,)])").unwrap();
-    let unroll = Regex::new(r"(?m)^#pragma unroll$").unwrap();
-    unroll.replace_all(&uncopied_parameter.replace_all(source, "$1 &$2"), "#pragma GCC unroll 16").into()
+    const SPELLINGS: [(&str, &str); 3] = [
+        // Otherwise each thread would copy the parameter.
+        (r"__grid_constant__\s+((?:const\s+)?[\w:]+)\s+(\w+\s*[,)])", "$1 &$2"),
+        (r"(?m)^#pragma unroll$", "#pragma GCC unroll 16"),
+        (r"static\s+__shared__|__shared__\s+static", "__shared__"),
+    ];
+    SPELLINGS
+        .iter()
+        .fold(source.into(), |text, &(cuda, gcc)| Regex::new(cuda).unwrap().replace_all(&text, gcc).into())
 }

@@ -87,7 +87,7 @@ impl Gpu {
             return Ok(());
         }
         let target = self.memory.place(to, bytes, true)?;
-        valid(target != Place::Pageable && to % value.len() as u64 == 0)?;
+        valid(target != Place::Pageable && to.is_multiple_of(value.len() as u64))?;
         let source = Source::Repeated(value.to_vec());
         let mark = self.enqueue(stream, Work::Transfer(Transfer { to, bytes, source }));
         if on.is_none() && target == Place::Pinned { self.wait(context, &[mark]) } else { Ok(()) }

@@ -11,7 +11,7 @@ use crate::memory::{GRANULE, IpcHandle};
 use crate::stream::{HostFunction, IN_HOST_FUNCTION};
 use std::ffi::{c_char, c_int, c_uint};
 
-const CALLS_ALLOWED_BEFORE_INIT: [&str; 4] =
+const CALLS_ALLOWED_ANY_TIME: [&str; 4] =
     ["cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString"];
 
 /// What every call does before its own work.
@@ -20,8 +20,11 @@ fn enter(call: &'static str) -> Result<Gpu> {
     gpu.call = call;
     *gpu.counters.calls.entry(call).or_default() += 1;
     gpu.failures.inject(call)?;
-    require(gpu.device_count() > 0 || CALLS_ALLOWED_BEFORE_INIT.contains(&call), Error::NOT_INITIALIZED)?;
-    require(!IN_HOST_FUNCTION.get(), Error::NOT_PERMITTED).and(Ok(gpu))
+    if !CALLS_ALLOWED_ANY_TIME.contains(&call) {
+        require(gpu.device_count() > 0, Error::NOT_INITIALIZED)?;
+        require(!IN_HOST_FUNCTION.get(), Error::NOT_PERMITTED)?;
+    }
+    Ok(gpu)
 }
 
 fn error_text(status: c_int, which: usize, out: Out<*const u8>) -> Result {

@@ -81,7 +81,9 @@ impl Gpu {
         self.usable(module.context)?;
         let &(_, handle) = module.entries.iter().find(|(entry, _)| entry == name).ok_or(Error::NOT_FOUND)?;
         if !self.functions.contains_key(&handle) {
-            crate::crash(format_args!("the kernel {name} was not compiled into this build of the simulator"));
+            crate::crash(format_args!(
+                "{name} was not compiled for the host: `cargo check -p tempi-sim` says why"
+            ));
         }
         Ok(handle)
     }

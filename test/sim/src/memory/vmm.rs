@@ -7,7 +7,7 @@ use crate::abi::{Result, require, valid};
 use crate::gpu::Gpu;
 
 fn whole_granules(start: Address, bytes: u64) -> Result {
-    valid(bytes > 0 && (start | bytes) % GRANULE == 0 && start.checked_add(bytes).is_some())
+    valid(bytes > 0 && (start | bytes).is_multiple_of(GRANULE) && start.checked_add(bytes).is_some())
 }
 
 impl Gpu {
