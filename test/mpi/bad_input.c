@@ -13,7 +13,7 @@ typedef struct {
 } Arguments;
 
 typedef struct {
-    int error_class, handler_calls;
+    int returned_class, handled_class, handler_calls;
     MPI_Comm handled_on;
     int detail; // a position, or the class in a status
 } Outcome;
@@ -50,11 +50,17 @@ static void end(void) {
 }
 
 static Outcome outcome_of(int error, int detail) {
-    return (Outcome){class_of(error), handler_calls(), last_handled_comm, detail};
+    int calls = handler_calls();
+    return (Outcome){class_of(error), class_of(calls ? last_handled_error : error), calls, last_handled_comm,
+                     detail};
 }
 
 static void check_alike(Outcome ours, Outcome library) {
-    CHECK_EQ(ours.error_class, library.error_class);
+    CHECK_EQ(ours.handled_class, library.handled_class);
+    // MPICH 5 returns MPI_SUCCESS once a handler has run, which we need not imitate.
+    if (library.returned_class != MPI_SUCCESS) {
+        CHECK_EQ(ours.returned_class, library.returned_class);
+    }
     CHECK_EQ(ours.detail, library.detail);
     CHECK_EQ(ours.handler_calls, 1);
     CHECK(ours.handled_on == comm || ours.handled_on == library.handled_on);
@@ -90,7 +96,7 @@ static Outcome attempt(bool alone, Call call, Arguments arguments) {
     Kind kind = alone ? HOST : DEVICE;
     Data items = data_new(kind, 2, type, 1), packed = data_new(kind, 1000, MPI_BYTE, 2);
     int position = 4, error = make_call(call, items.at, arguments, packed.at, &position);
-    if (!alone && error != MPI_SUCCESS) {
+    if (!alone) {
         CHECK_DATA(items);
         CHECK_DATA(packed);
     }
@@ -103,11 +109,11 @@ static void check_calls(Call first, Call last, Arguments arguments) {
     for (Call call = first; call <= last; call++) {
         describe("%s", CALL_NAMES[call]);
         Outcome library = attempt(true, call, arguments);
-        if (library.error_class != MPI_SUCCESS) {
+        if (library.handled_class != MPI_SUCCESS) {
             check_alike(attempt(false, call, arguments), library);
         } else {
             char unchecked[80];
-            snprintf(unchecked, sizeof unchecked, "%s, where this MPI sees no error", CALL_NAMES[call]);
+            snprintf(unchecked, sizeof unchecked, "%s where the MPI itself sees no error", CALL_NAMES[call]);
             note(unchecked);
         }
     }
@@ -141,7 +147,8 @@ CASE(uncommitted_type) {
 CASE(short_pack_buffer_is_not_overrun) {
     begin();
     Data items = data_new(DEVICE, 2, type, 1), packed = data_new(DEVICE, 0, MPI_BYTE, 2);
-    CHECK(MPI_Pack(DATA(items), packed.at - 100, 100, &(int){0}, comm) != MPI_SUCCESS || control_run());
+    MPI_Pack(DATA(items), packed.at - 100, 100, &(int){0}, comm);
+    CHECK(handler_calls() == 1 || control_run());
     memory_copy(&packed.memory, packed.mirror_at - 100, packed.at - 100, 100);
     FINISH(items);
     FINISH(packed);
@@ -156,7 +163,7 @@ static int receive_by(Form form, Data *data, MPI_Status *status) {
     }
     MPI_Request request;
     int error = CALL(Irecv)(DATA(*data), peer, 1, comm, &request), done = 0;
-    while (form == BY_TEST && !done && error == MPI_SUCCESS) {
+    while (form == BY_TEST && request != MPI_REQUEST_NULL && error == MPI_SUCCESS) {
         error = CALL(Test)(&request, &done, status);
     }
     return form == BY_WAIT       ? CALL(Wait)(&request, status)
@@ -191,7 +198,7 @@ CASE(truncation) {
         for (int contiguous = 0; contiguous < 2; contiguous++) {
             describe("form %d, %s", form, contiguous ? "contiguous" : "strided");
             Outcome library = receive_too_much(true, form, 2, contiguous ? MPI_INT : type);
-            CHECK_EQ(library.error_class, form >= BY_WAITALL ? MPI_ERR_IN_STATUS : MPI_ERR_TRUNCATE);
+            CHECK(library.handled_class == MPI_ERR_TRUNCATE || library.detail == MPI_ERR_TRUNCATE);
             check_alike(receive_too_much(false, form, 2, contiguous ? MPI_INT : type), library);
         }
     }

@@ -29,7 +29,7 @@ static void check_islands(int count, MPI_Datatype type, MPI_Datatype inner, cons
     Data message = data_new(HOST, packed.count, MPI_BYTE, 9), islands[ISLANDS];
     for (int i = 0, packed_at = 0; i < ISLANDS; i++) {
         islands[i] = island(&sea, order[i] * STRIDE, 1, inner, i);
-        LIBRARY(PMPI_Pack)(MIRROR(islands[i]), packed.mirror_at, packed.count, &packed_at, WORLD);
+        packed_at = pack_mirror(&islands[i], packed.mirror_at, packed_at);
     }
     MPI_Pack(islands[0].at, count, committed(type), packed.at, packed.count, &(int){0}, WORLD);
     FINISH(packed);
@@ -37,7 +37,7 @@ static void check_islands(int count, MPI_Datatype type, MPI_Datatype inner, cons
     MPI_Sendrecv(message.at, message.count, MPI_PACKED, 0, 0, islands[0].at, count, type, 0, 0, MPI_COMM_SELF,
                  MPI_STATUS_IGNORE);
     for (int i = 0, message_at = 0; i < ISLANDS; i++) {
-        LIBRARY(PMPI_Unpack)(message.at, message.count, &message_at, MIRROR(islands[i]), WORLD);
+        message_at = unpack_mirror(message.at, message_at, &islands[i]);
         finish_island(&islands[i]);
     }
     data_free(&message);

@@ -18,7 +18,8 @@ static void check_tree(uint64_t seed, Kind items_kind, Kind packed_kind) {
     Data target = data_shifted(items_kind, tree.count, tree.type, ~seed, shift);
     Data packed = data_new(packed_kind, position + bytes_of(tree.count, tree.type) + 1, MPI_BYTE, 0);
     pack_and_check(&source, &packed, position);
-    if (!tree.overlaps) {
+    // An empty type in host memory would reach MPICH, which divides by its size.
+    if (!tree.overlaps && (bytes_of(1, tree.type) > 0 || source.memory.kind >= DEVICE)) {
         unpack_and_check(&packed, position, &target);
     }
     data_free(&source);
@@ -153,7 +154,7 @@ CASE(from_bottom_over_several_allocations) {
     MPI_Pack(MPI_BOTTOM, 1, from_type, packed.at, packed.count, &(int){0}, WORLD);
     MPI_Unpack(packed.at, packed.count, &(int){0}, MPI_BOTTOM, 1, to_type, WORLD);
     for (int i = 0, position = 0; i < 2; i++) {
-        LIBRARY(PMPI_Pack)(MIRROR(from[i]), packed.mirror_at, packed.count, &position, WORLD);
+        position = pack_mirror(&from[i], packed.mirror_at, position);
         expect_copy(&to[i], &from[i]);
         FINISH(from[i]);
         FINISH(to[i]);

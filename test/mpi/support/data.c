@@ -1,7 +1,5 @@
 #include "data.h"
 
-#include <stdatomic.h>
-
 enum { GUARD = 256 };
 
 static void fill(char *start, size_t bytes, uint64_t seed) {
@@ -42,10 +40,38 @@ void data_free(Data *data) {
     free(data->mirror);
 }
 
+int bytes_of(int count, MPI_Datatype type) {
+    int size;
+    MPI_Type_size(type, &size);
+    return count * size;
+}
+
+// MPICH divides by the size of an empty type, so it is not asked to move nothing.
+int pack_mirror(const Data *items, void *packed, int position) {
+    int end = position + bytes_of(items->count, items->type);
+    if (end > position) {
+        LIBRARY(PMPI_Pack)(MIRROR(*items), packed, end, &position, MPI_COMM_SELF);
+    }
+    return position;
+}
+
+int unpack_mirror(const void *packed, int position, Data *items) {
+    int end = position + bytes_of(items->count, items->type);
+    if (end > position) {
+        LIBRARY(PMPI_Unpack)(packed, end, &position, MIRROR(*items), MPI_COMM_SELF);
+    }
+    return position;
+}
+
+// The message is laid over the start of what is there. Whole types are the libraries' most reliable path.
 void expect_copy(Data *data, const Data *sent) {
-    static atomic_uint copies;
-    int tag = 16384 + copies++ % 16384; // Threads must not take each other's.
-    LIBRARY(PMPI_Sendrecv)(MIRROR(*sent), 0, tag, MIRROR(*data), 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    int room = bytes_of(data->count, data->type);
+    CHECK_LE(bytes_of(sent->count, sent->type), room);
+    char *packed = malloc(room);
+    pack_mirror(data, packed, 0);
+    pack_mirror(sent, packed, 0);
+    unpack_mirror(packed, 0, data);
+    free(packed);
 }
 
 void expect_message(Data *data, int sent_count, MPI_Datatype sent_type, uint64_t seed) {

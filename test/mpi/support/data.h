@@ -36,6 +36,10 @@ void expect_message(Data *data, int sent_count, MPI_Datatype sent_type, uint64_t
 // The same, from what another Data should hold now.
 void expect_copy(Data *data, const Data *sent);
 
+// The library's own MPI_Pack and MPI_Unpack on the mirror. They return the new position.
+int pack_mirror(const Data *items, void *packed, int position);
+int unpack_mirror(const void *packed, int position, Data *items);
+
 // Compares the memory with the mirror.
 #define CHECK_DATA(data) check_data(__FILE__, __LINE__, #data, &(data))
 #define FINISH(data) (CHECK_DATA(data), data_free(&(data)))
@@ -43,6 +47,7 @@ void expect_copy(Data *data, const Data *sent);
 #define FINISH_RECEIVED(data, seed) (expect_message(&(data), (data).count, (data).type, seed), FINISH(data))
 void check_data(const char *file, int line, const char *name, const Data *data);
 
+int bytes_of(int count, MPI_Datatype type);
 MPI_Datatype committed(MPI_Datatype type);
 // A committed vector of `blocks` blocks of `length` ints, with as wide a gap after each.
 MPI_Datatype strided(int blocks, int length);

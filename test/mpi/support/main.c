@@ -82,6 +82,7 @@ void start_mpi(void) {
     struct sigaction action = {.sa_handler = report_crash, .sa_flags = SA_RESETHAND};
     sigaction(SIGSEGV, &action, NULL);
     sigaction(SIGABRT, &action, NULL);
+    sigaction(SIGFPE, &action, NULL);
 }
 
 static bool mpi_is_cuda_aware(void) {

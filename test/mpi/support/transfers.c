@@ -1,14 +1,7 @@
 #include "transfers.h"
 
-int bytes_of(int count, MPI_Datatype type) {
-    int size;
-    MPI_Type_size(type, &size);
-    return count * size;
-}
-
 void pack_and_check(Data *items, Data *packed, int position) {
-    int expected = position;
-    LIBRARY(PMPI_Pack)(MIRROR(*items), packed->mirror_at, packed->count, &expected, WORLD);
+    int expected = pack_mirror(items, packed->mirror_at, position);
     MPI_Pack(DATA(*items), packed->at, packed->count, &position, WORLD);
     CHECK_EQ(position, expected);
     CHECK_DATA(*packed);
@@ -16,8 +9,7 @@ void pack_and_check(Data *items, Data *packed, int position) {
 }
 
 void unpack_and_check(Data *packed, int position, Data *items) {
-    int expected = position;
-    LIBRARY(PMPI_Unpack)(packed->mirror_at, packed->count, &expected, MIRROR(*items), WORLD);
+    int expected = unpack_mirror(packed->mirror_at, position, items);
     MPI_Unpack(packed->at, packed->count, &position, DATA(*items), WORLD);
     CHECK_EQ(position, expected);
     CHECK_DATA(*items);

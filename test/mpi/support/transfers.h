@@ -14,6 +14,5 @@ void check_exchange(Kind kind, int count, MPI_Datatype type);
 // The same on existing buffers. The peer's `out` must be as data_new(..., peer) made it.
 void exchange(Data *out, Data *in);
 
-int bytes_of(int count, MPI_Datatype type);
 // A committed struct of the absolute addresses of `parts`, to be used with MPI_BOTTOM.
 MPI_Datatype absolute_type(int count, const Data *parts);

@@ -1,6 +1,6 @@
 #include "trees.h"
 
-#include "transfers.h"
+#include "data.h"
 
 enum { LONGEST_LIST = 400, MOST_DIMENSIONS = 4, ANY_LEAF = -1 };
 
@@ -216,7 +216,7 @@ static MPI_Datatype structure(Grower *g, int depth) {
     for (int i = 0; i < count; i++) {
         Child member = measure(g, members[i] = grow(g, between(g, 0, depth - 1)));
         member.copies = member.copies / count ?: 1;
-        lengths[i] = repeats(g, &member);
+        lengths[i] = bytes_of(1, member.type) > 0 ? repeats(g, &member) : 0; // As in grow().
         MPI_Type_get_extent(member.type, &lower, &extent);
         int room = lengths[i] * labs(extent) + between(g, 0, 2) * between(g, 1, 8);
         offsets[i] = (direction < 0 ? next - room : next) - lower;
@@ -253,14 +253,11 @@ static MPI_Datatype grow(Grower *g, int depth) {
 }
 
 bool overlaps(int count, MPI_Datatype type) {
-    int bytes = bytes_of(count, type), position = 0, written = 0;
-    if (bytes == 0) {
-        return false;
-    }
+    int bytes = bytes_of(count, type), written = 0;
     char *ones = memset(malloc(bytes), 1, bytes);
     Data data = data_new(HOST, count, type, 0);
     memset(data.mirror, 0, data.memory.bytes);
-    LIBRARY(PMPI_Unpack)(ones, bytes, &position, data.mirror_at, count, type, MPI_COMM_SELF);
+    unpack_mirror(ones, 0, &data);
     for (size_t i = 0; i < data.memory.bytes; i++) {
         written += data.mirror[i];
     }

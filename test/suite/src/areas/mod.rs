@@ -12,6 +12,7 @@ macro_rules! areas {
     };
 }
 
+mod benchmarks;
 mod errors;
 mod guest;
 mod knobs;
@@ -25,6 +26,7 @@ mod slabs;
 mod streams;
 
 areas! {
+    benchmarks,
     errors,
     guest,
     knobs,

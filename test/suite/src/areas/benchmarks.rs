@@ -1,0 +1,73 @@
+//! The benchmarks, at small sizes. Their times are not looked at.
+
+use anyhow::{Result, ensure};
+
+use crate::host;
+use crate::job::{Job, Preload};
+use crate::mpi::Mpi;
+use crate::output::Output;
+use crate::row::{Row, Verdict, custom};
+
+const HALO: &str = "bench-halo-exchange 2 12 10 8 --quantities 2";
+const PACK: &str = "bench-mpi-pack --set all --max-bytes 64KiB --samples 1";
+const PINGPONG_1D: &str = "bench-mpi-pingpong-1d --max-bytes 64KiB --samples 1";
+const PINGPONG_ND: &str = "bench-mpi-pingpong-nd --max-bytes 64KiB --samples 1";
+
+/// At `DEBUG`, the library prints its counters if it is there at all.
+fn run(mpi: &Mpi, command: &str, memory: &str, ranks: usize, preloads: &[Preload]) -> Result<Output> {
+    let mut program = shell_words::split(&format!("{command} --memory {memory} --skip-over 1000"))?;
+    program[0] = host::path(&format!("target/release/{}", program[0]));
+    let variables = vec![(None, "TEMPI_OUTPUT_LEVEL=DEBUG".to_owned())];
+    Job { ranks, variables, preloads: preloads.to_vec(), ..Job::default() }.run(mpi, &program)
+}
+
+fn every_row_is_ok(output: &Output) -> Result<()> {
+    let rows: Vec<_> = output.stdout.lines().skip_while(|line| !line.starts_with("case,")).skip(1).collect();
+    ensure!(!rows.is_empty() && rows.iter().all(|row| row.ends_with(",ok")), "expected rows that end in ok");
+    Ok(())
+}
+
+fn with_us(name: &str, command: &'static str, ranks: usize) -> Row {
+    custom(name, move |mpi| {
+        run(mpi, command, "device", ranks, &[Preload::Tempi])?.require(|output| {
+            ensure!(output.counter(0, "kernel_launches").is_ok(), "the library was not called");
+            every_row_is_ok(output)
+        })?;
+        Ok(Verdict::Passed)
+    })
+}
+
+fn without_us(name: &str, command: &'static str, ranks: usize) -> Row {
+    custom(name, move |mpi| {
+        run(mpi, command, "host", ranks, &[])?
+            .require(|output| output.is_silent().and(every_row_is_ok(output)))?;
+        Ok(Verdict::Passed)
+    })
+    .variant("runs_none_of_our_code_without_the_preload")
+}
+
+fn with_lost_data(name: &str, command: &'static str) -> Row {
+    custom(name, move |mpi| {
+        let output = run(mpi, command, "host", 1, &[Preload::Source("test/mpi/preload/lose_data.c")])?;
+        ensure!(!output.status.success() && output.stdout.contains(",wrong"), "it did not notice\n{output}");
+        Ok(Verdict::Passed)
+    })
+    .variant("notices_wrong_bytes")
+}
+
+pub fn rows() -> Vec<Row> {
+    let mut rows = vec![
+        with_us("halo_exchange_on_1_rank", HALO, 1),
+        with_us("halo_exchange_on_2_ranks", HALO, 2).everywhere(),
+        with_us("halo_exchange_on_8_ranks", HALO, 8),
+        without_us("halo_exchange", HALO, 2),
+        with_lost_data("halo_exchange", HALO),
+        with_lost_data("pack", PACK),
+    ];
+    for (name, command, ranks) in
+        [("pack", PACK, 1), ("pingpong_1d", PINGPONG_1D, 2), ("pingpong_nd", PINGPONG_ND, 2)]
+    {
+        rows.extend([with_us(name, command, ranks), without_us(name, command, ranks)]);
+    }
+    rows
+}
