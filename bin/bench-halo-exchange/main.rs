@@ -1,1 +1,160 @@
-fn main() {}
+//! Times the halo exchange of a 3-D stencil code.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod fused;
+mod grid;
+mod halo;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use clap::{Parser, ValueEnum};
+use common::buffer::{Buffer, Memory, Output};
+use common::probe::BlockCost;
+use common::report::{Case, Report};
+use common::session::{Options, Session, usage};
+use common::shape::Strided;
+use common::timer::{Contender, Operation};
+use grid::{CELL, Grid};
+use halo::{Halo, Messages, Wire};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+/// Time the exchange of a 3-D grid's halo with 26 periodic neighbours, and print CSV
+#[derive(Parser)]
+#[command(name = env!("CARGO_BIN_NAME"), version)]
+#[command(mut_arg("budget", |budget| budget.default_value("2")), mut_arg("samples", |samples| samples.hide(true)))]
+struct Arguments {
+    /// How many exchanges to time, if the budget allows
+    #[arg(value_name = "NITERS")]
+    iterations: NonZeroUsize,
+    /// Cells along the contiguous axis of the whole grid
+    #[arg(value_parser = one_to(1 << 16))]
+    x: usize,
+    /// Cells along its middle axis
+    #[arg(value_parser = one_to(1 << 16))]
+    y: usize,
+    /// Cells along its outer axis
+    #[arg(value_parser = one_to(1 << 16))]
+    z: usize,
+    /// X Y Z is the size of each rank's part
+    #[arg(long)]
+    per_rank: bool,
+    /// Layers of ghost cells
+    #[arg(long, default_value_t = 3, value_parser = one_to(1 << 16))]
+    radius: usize,
+    /// Fields of 8 bytes a cell, each in its own allocation
+    // Every message has its own tag, and MPI promises tags up to 32767.
+    #[arg(long, default_value_t = 8, value_parser = one_to(1024))]
+    quantities: usize,
+    /// Ways to exchange, separated by commas
+    #[arg(long, default_value = "isend", value_delimiter = ',')]
+    mode: Vec<Mode>,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn one_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// MPI_Irecv, MPI_Isend and MPI_Waitall of a subarray for each neighbour and quantity
+    Isend,
+    /// The same messages by MPI_Startall
+    Persistent,
+    /// The same messages by one MPI_Neighbor_alltoallw
+    Neighbor,
+    /// One fused pack into pinned memory, one message a neighbour, and one fused unpack
+    ByHand,
+    /// by-hand, with as many messages as isend
+    ByHandSplit,
+    /// by-hand through device buffers, for a CUDA-aware MPI
+    ByHandDevice,
+    /// by-hand-device, with as many messages as isend
+    ByHandDeviceSplit,
+}
+
+impl Mode {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    fn uses_datatypes(self) -> bool {
+        matches!(self, Self::Isend | Self::Persistent | Self::Neighbor)
+    }
+
+    fn uses_device_wire(self) -> bool {
+        matches!(self, Self::ByHandDevice | Self::ByHandDeviceSplit)
+    }
+
+    /// `wire` keeps the buffers of a mode that packs by hand.
+    fn prepare<'a>(self, halo: Halo<'a>, wire: Option<&'a Wire<'a>>) -> Result<Operation<'a>> {
+        let mpi = &halo.session.mpi;
+        Ok(match (self, wire) {
+            (Self::ByHand | Self::ByHandDevice, Some(wire)) => halo.by_hand(wire, Messages::PerNeighbour)?,
+            (_, Some(wire)) => halo.by_hand(wire, Messages::PerNeighbourAndQuantity)?,
+            (Self::Neighbor, None) => Box::new(mpi.neighbor_alltoallw(halo.with_datatypes()?)?),
+            (Self::Persistent, None) => {
+                let mut requests = mpi.requests(halo.with_datatypes()?).into_persistent()?;
+                Box::new(move || requests.run())
+            }
+            (_, None) => {
+                let mut requests = mpi.requests(halo.with_datatypes()?);
+                Box::new(move || requests.run(|| Ok(())))
+            }
+        })
+    }
+
+    fn wire(self, session: &Session, bytes: usize) -> Result<Option<Wire<'_>>> {
+        let memory = match session.device() {
+            _ if self.uses_datatypes() => return Ok(None),
+            Some(gpu) if !self.uses_device_wire() => Memory::Pinned(gpu),
+            _ => session.memory(),
+        };
+        Ok(Some(Wire { outgoing: Buffer::blank(memory, bytes)?, incoming: Buffer::blank(memory, bytes)? }))
+    }
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::parse();
+    arguments.options.samples = arguments.iterations;
+    Session::main(&arguments.options, |session, report| run(session, report, &arguments))
+}
+
+fn run(session: &Session, report: &mut Report, arguments: &Arguments) -> Result<()> {
+    let &Arguments { x, y, z, per_rank, radius, quantities, .. } = arguments;
+    let mpi = &session.mpi;
+    let wants_device = arguments.mode.iter().any(|mode| mode.uses_device_wire());
+    usage(session.device().is_some() || !wants_device, "the by-hand-device modes need device memory")?;
+    let grid = Grid::new([z, y, x], per_rank, radius, mpi.rank, mpi.ranks)?;
+    let directions = grid.directions();
+
+    let regions = || directions.iter().map(|direction| Strided::subarray(&direction.interior, CELL));
+    let own_bytes = quantities * regions().map(|region| region.bytes()).sum::<usize>();
+    let own_blocks = quantities * regions().map(|region| region.bytes() / region.row).sum::<usize>();
+    let (bytes, blocks) = (mpi.max_count(own_bytes)?, mpi.max_count(own_blocks)?);
+    let name = format!("halo-{x}x{y}x{z}{}-r{radius}-q{quantities}", if per_rank { "-each" } else { "" });
+    let selected = |mode: &&Mode| session.selects(&format!("{name} {}", mode.name()), bytes);
+    let modes: Vec<_> = arguments.mode.iter().filter(selected).collect();
+    if modes.is_empty() {
+        return Ok(());
+    }
+
+    // Packing by hand must work on an MPI that can't take the probe's device memory.
+    let hopeless =
+        modes.iter().any(|mode| mode.uses_datatypes()) && BlockCost::of_sending(session)?.is_hopeless(blocks);
+    let fields = (0..quantities).map(|quantity| grid.field(quantity));
+    let fields: Vec<_> = fields
+        .map(|(before, after)| Output::updated(session.memory(), before, after))
+        .collect::<Result<_>>()?;
+    let halo = Halo { session, directions: &directions, fields: &fields };
+    for mode in modes {
+        let (operation, wire) = (mode.name(), mode.wire(session, own_bytes)?);
+        let subject = Contender::new(&operation, &fields, mode.prepare(halo, wire.as_ref())?);
+        let case = Case { name: &name, operation: &operation, bytes, blocks, legs: 1 };
+        report.time(&case, (!(hopeless && mode.uses_datatypes())).then_some(subject), vec![])?;
+    }
+    Ok(())
+}

@@ -18,7 +18,7 @@ pub enum MemoryChoice {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Options of every benchmark")]
+#[command(next_help_heading = "Options of every benchmark", args_override_self = true)]
 pub struct Options {
     /// Where the buffers are [default: device if there is a GPU, else host]
     #[arg(long)]
@@ -116,8 +116,9 @@ impl Session {
             self.describe();
             Ok(())
         } else {
+            let unfiltered = self.options.case.is_empty();
             benchmark(self, &mut report)
-                .and_then(|()| usage(report.rows > 0, "--case and --max-bytes leave no case"))
+                .and_then(|()| usage(unfiltered || report.rows > 0, "no case matches --case"))
         };
         match &outcome {
             Err(error) if error.is::<Usage>() && self.mpi.rank == 0 => complain(error),

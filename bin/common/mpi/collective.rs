@@ -78,6 +78,10 @@ impl Mpi {
         Ok(max)
     }
 
+    pub fn max_count(&self, count: usize) -> Result<usize> {
+        Ok(self.max_over_ranks(count as f64)? as usize)
+    }
+
     /// `MPI_Alltoall` of two equal messages of bytes, each split evenly over the ranks.
     pub fn alltoall(&self, entry: Entry, from: &Message, to: &Message) -> Result<()> {
         let (byte, world) = (self.abi.byte, self.abi.comm_world);

@@ -1,0 +1,97 @@
+//! The ways of exchanging a halo.
+
+use crate::common::buffer::{Buffer, Output};
+use crate::common::datatype::{Axis, Constructor, Scalar};
+use crate::common::floor::Direction as Way;
+use crate::common::mpi::{Exchange, Transfer};
+use crate::common::session::Session;
+use crate::common::shape::Strided;
+use crate::common::timer::Operation;
+use crate::fused::{self, Region};
+use crate::grid::{CELL, Direction};
+use anyhow::Result;
+
+/// The peer and region of one end of a direction.
+type End = fn(&Direction) -> (usize, &[Axis]);
+const SENDING: End = |direction| (direction.to, &direction.interior);
+const RECEIVING: End = |direction| (direction.from, &direction.ghosts);
+
+#[derive(Clone, Copy)]
+pub enum Messages {
+    PerNeighbour,
+    PerNeighbourAndQuantity,
+}
+
+/// The packed halo, on its way out and on its way in.
+pub struct Wire<'a> {
+    pub outgoing: Buffer<'a>,
+    pub incoming: Buffer<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Halo<'a> {
+    pub session: &'a Session,
+    pub directions: &'a [Direction],
+    pub fields: &'a [Output<'a>],
+}
+
+impl<'a> Halo<'a> {
+    /// A subarray for each neighbour and quantity.
+    pub fn with_datatypes(self) -> Result<Exchange<'a>> {
+        Ok(Exchange { receives: self.subarrays(RECEIVING)?, sends: self.subarrays(SENDING)? })
+    }
+
+    pub fn by_hand(self, wire: &'a Wire<'a>, messages: Messages) -> Result<Operation<'a>> {
+        let (mut pack, sends) = self.packed(SENDING, &wire.outgoing, Way::Pack, messages)?;
+        let (mut unpack, receives) = self.packed(RECEIVING, &wire.incoming, Way::Unpack, messages)?;
+        let mut requests = self.session.mpi.requests(Exchange { receives, sends });
+        Ok(Box::new(move || requests.run(&mut pack).and_then(|()| unpack())))
+    }
+
+    fn subarrays(self, end: End) -> Result<Vec<Transfer<'a>>> {
+        let mut transfers = vec![];
+        for (peer, axes) in self.directions.iter().map(end) {
+            let subarray = Constructor::Subarray { axes: axes.into() }.of(Scalar::Double);
+            let message = self.session.mpi.message(self.fields[0].buffer.at(0), 1, &subarray)?;
+            for field in self.fields {
+                transfers.push(Transfer {
+                    message: message.moved(field.buffer.at(0), 1)?,
+                    peer,
+                    tag: transfers.len(),
+                });
+            }
+        }
+        Ok(transfers)
+    }
+
+    /// The copy between the fields and `wire`, and the messages that carry `wire`.
+    fn packed(
+        self,
+        end: End,
+        wire: &'a Buffer<'a>,
+        way: Way,
+        messages: Messages,
+    ) -> Result<(Operation<'a>, Vec<Transfer<'a>>)> {
+        let fields_per_message = match messages {
+            Messages::PerNeighbour => self.fields.len(),
+            Messages::PerNeighbourAndQuantity => 1,
+        };
+        let (mut regions, mut transfers, mut offset) = (vec![], vec![], 0);
+        for (peer, axes) in self.directions.iter().map(end) {
+            let pattern = Strided::subarray(axes, CELL);
+            for fields in self.fields.chunks(fields_per_message) {
+                let message = self.session.mpi.bytes(wire.at(offset), fields.len() * pattern.bytes())?;
+                transfers.push(Transfer { message, peer, tag: transfers.len() });
+                for field in fields {
+                    regions.push(Region {
+                        field: &field.buffer,
+                        pattern: pattern.clone(),
+                        packed: wire.at(offset),
+                    });
+                    offset += pattern.bytes();
+                }
+            }
+        }
+        Ok((fused::copy(self.session.device(), regions, way)?, transfers))
+    }
+}
