@@ -32,12 +32,8 @@ static void check_transfer(Data data, int style, int sent_count, MPI_Datatype se
 // A type with room for `sent`, which is then mostly a short message.
 static Tree receiving_tree(uint64_t *random, int leaf, const Tree *sent) {
     for (;;) {
-        Tree tree = random_tree_of(random_next(random), leaf);
-        int size = bytes_of(1, tree.type);
-        MPI_Aint lower, extent;
-        MPI_Type_get_extent(tree.type, &lower, &extent);
-        tree.count = size ? (bytes_of(sent->count, sent->type) + size - 1) / size : 0;
-        if (size > 0 && tree.count * labs(extent) < (long)MiB && !overlaps(tree.count, tree.type)) {
+        Tree tree = random_tree_of(random_next(random), leaf, bytes_of(sent->count, sent->type));
+        if (!tree.overlaps) {
             return tree;
         }
         MPI_Type_free(&tree.type);
@@ -68,7 +64,7 @@ CASE(random_trees) {
     for (uint64_t seed = first_seed(); seed < end_seed(120); seed++) {
         uint64_t random = seed;
         int leaf = seed % BASIC_LEAVES;
-        Tree sent = random_tree_of(seed, leaf), received = receiving_tree(&random, leaf, &sent);
+        Tree sent = random_tree_of(seed, leaf, 0), received = receiving_tree(&random, leaf, &sent);
         check_trees(seed, &sent, &received);
         Tree mixed = random_tree(seed);
         if (!mixed.overlaps) {

@@ -1,6 +1,7 @@
 #include "trees.h"
 
 #include "data.h"
+#include "typemap.h"
 
 enum { LONGEST_LIST = 400, MOST_DIMENSIONS = 4, ANY_LEAF = -1 };
 
@@ -13,16 +14,21 @@ typedef struct {
 
 typedef struct {
     MPI_Datatype type;
+    Typemap map;
     MPI_Aint extent;
     int copies; // how many fit in the budget
-} Child;
+} Node;
+
+static void place(Node *node, Node child, MPI_Aint offset, int copies) {
+    typemap_append(&node->map, child.map, offset, copies, child.extent);
+}
 
 static int between(Grower *g, int low, int high) { return random_between(&g->random, low, high); }
 static bool one_in(Grower *g, int n) { return between(g, 1, n) == 1; }
 static int min(int a, int b) { return a < b ? a : b; }
 
 // Mostly a few, sometimes many and rarely none. It takes its share of the child's copies.
-static int repeats(Grower *g, Child *child) {
+static int repeats(Grower *g, Node *child) {
     int count = one_in(g, 40) ? 0 : between(g, 1, min(child->copies, one_in(g, 4) ? LONGEST_LIST : 5));
     child->copies /= count ?: 1;
     return count;
@@ -45,7 +51,7 @@ static void print_list(Grower *g, const char *name, int count, const int *values
     fprintf(g->text, count > 8 ? " ...]" : "]");
 }
 
-static MPI_Datatype leaf(Grower *g) {
+static Node leaf(Grower *g) {
 #define NAMED(type)                                                                                          \
     { type, #type }
     // No long double: some MPIs copy it by value, which drops its padding.
@@ -59,26 +65,33 @@ static MPI_Datatype leaf(Grower *g) {
     int which =
         g->leaf != ANY_LEAF ? g->leaf : between(g, 0, (one_in(g, 2) ? LENGTH(leaves) : BASIC_LEAVES) - 1);
     fprintf(g->text, "%s", leaves[which].name);
-    return leaves[which].type;
+    return (Node){.type = leaves[which].type, .map = typemap_of_predefined(leaves[which].type)};
 }
 
-static void contiguous(Grower *g, Child child, MPI_Datatype *type) {
+static void contiguous(Grower *g, Node child, Node *node) {
     int count = repeats(g, &child);
     fprintf(g->text, "contiguous(%d)", count);
-    MPI_Type_contiguous(count, child.type, type);
+    MPI_Type_contiguous(count, child.type, &node->type);
+    place(node, child, 0, count);
 }
 
-static void vector(Grower *g, Child child, MPI_Datatype *type) {
+static void vector(Grower *g, Node child, Node *node) {
     int count = repeats(g, &child), length = repeats(g, &child), stride = stride_for(g, length);
     fprintf(g->text, "vector(%d, %d, %d)", count, length, stride);
-    MPI_Type_vector(count, length, stride, child.type, type);
+    MPI_Type_vector(count, length, stride, child.type, &node->type);
+    for (int i = 0; i < count; i++) {
+        place(node, child, i * stride * child.extent, length);
+    }
 }
 
-static void hvector(Grower *g, Child child, MPI_Datatype *type) {
+static void hvector(Grower *g, Node child, Node *node) {
     int count = repeats(g, &child), length = repeats(g, &child);
     int stride = stride_for(g, length * labs(child.extent));
     fprintf(g->text, "hvector(%d, %d, %d)", count, length, stride);
-    MPI_Type_create_hvector(count, length, stride, child.type, type);
+    MPI_Type_create_hvector(count, length, stride, child.type, &node->type);
+    for (int i = 0; i < count; i++) {
+        place(node, child, i * stride, length);
+    }
 }
 
 static void shuffle_blocks(Grower *g, int count, int *lengths, int *offsets) {
@@ -90,7 +103,7 @@ static void shuffle_blocks(Grower *g, int count, int *lengths, int *offsets) {
 }
 
 // The four indexed constructors. A list is regular, regular but for one block, or irregular.
-static void list(Grower *g, Child child, MPI_Datatype *type) {
+static void list(Grower *g, Node child, Node *node) {
     bool in_bytes = one_in(g, 2), same_length = one_in(g, 2), regular = one_in(g, 3);
     int count = repeats(g, &child), longest = repeats(g, &child), unit = in_bytes ? labs(child.extent) : 1;
     int stride = stride_for(g, longest * unit), odd_one = one_in(g, 3) ? between(g, 0, count) : -1;
@@ -108,151 +121,182 @@ static void list(Grower *g, Child child, MPI_Datatype *type) {
     print_list(g, "at", count, offsets);
     fprintf(g->text, ")");
 
-    MPI_Aint byte_offsets[LONGEST_LIST];
-    for (int i = 0; i < LONGEST_LIST; i++) {
-        byte_offsets[i] = offsets[i];
+    MPI_Aint byte_offsets[LONGEST_LIST] = {0};
+    for (int i = 0; i < count; i++) {
+        byte_offsets[i] = offsets[i] * (in_bytes ? 1 : child.extent);
+        place(node, child, byte_offsets[i], lengths[i]);
     }
     if (in_bytes && same_length) {
-        MPI_Type_create_hindexed_block(count, longest, byte_offsets, child.type, type);
+        MPI_Type_create_hindexed_block(count, longest, byte_offsets, child.type, &node->type);
     } else if (in_bytes) {
-        MPI_Type_create_hindexed(count, lengths, byte_offsets, child.type, type);
+        MPI_Type_create_hindexed(count, lengths, byte_offsets, child.type, &node->type);
     } else if (same_length) {
-        MPI_Type_create_indexed_block(count, longest, offsets, child.type, type);
+        MPI_Type_create_indexed_block(count, longest, offsets, child.type, &node->type);
     } else {
-        MPI_Type_indexed(count, lengths, offsets, child.type, type);
+        MPI_Type_indexed(count, lengths, offsets, child.type, &node->type);
     }
 }
 
-static int array_sizes(Grower *g, Child child, int *sizes) {
-    int dimensions = between(g, 1, MOST_DIMENSIONS);
-    for (int d = 0; d < dimensions; d++) {
-        sizes[d] = between(g, 1, min(child.copies, one_in(g, 4) ? 40 : 7));
-        child.copies /= sizes[d];
+enum { LONGEST_SIDE = 40 };
+
+// A part of an array, which has the elements whose every coordinate is `taken`.
+typedef struct {
+    int dimensions, order, sizes[MOST_DIMENSIONS];
+    bool taken[MOST_DIMENSIONS][LONGEST_SIDE];
+} Array;
+
+static Array random_array(Grower *g, Node child, const char *constructor) {
+    Array array = {.dimensions = between(g, 1, MOST_DIMENSIONS)};
+    array.order = one_in(g, 2) ? MPI_ORDER_FORTRAN : MPI_ORDER_C;
+    for (int d = 0; d < array.dimensions; d++) {
+        array.sizes[d] = between(g, 1, min(child.copies, one_in(g, 4) ? LONGEST_SIDE : 7));
+        child.copies /= array.sizes[d];
     }
-    return dimensions;
+    fprintf(g->text, "%s(%s", constructor, array.order == MPI_ORDER_C ? "C" : "Fortran");
+    print_list(g, "sizes", array.dimensions, array.sizes);
+    return array;
 }
 
-static int array_order(Grower *g, const char *constructor) {
-    bool fortran = one_in(g, 2);
-    fprintf(g->text, "%s(%s", constructor, fortran ? "Fortran" : "C");
-    return fortran ? MPI_ORDER_FORTRAN : MPI_ORDER_C;
+static void place_part(Node *node, Node child, const Array *array) {
+    for (int element = 0;; element++) {
+        int rest = element;
+        bool taken = true;
+        for (int i = 0; i < array->dimensions; i++) {
+            int d = array->order == MPI_ORDER_C ? array->dimensions - 1 - i : i;
+            taken &= array->taken[d][rest % array->sizes[d]];
+            rest /= array->sizes[d];
+        }
+        if (rest > 0) {
+            return;
+        }
+        place(node, child, element * child.extent, taken);
+    }
 }
 
-static void subarray(Grower *g, Child child, MPI_Datatype *type) {
-    int sizes[MOST_DIMENSIONS], parts[MOST_DIMENSIONS], starts[MOST_DIMENSIONS];
-    int dimensions = array_sizes(g, child, sizes), order = array_order(g, "subarray");
-    for (int d = 0; d < dimensions; d++) {
-        parts[d] = between(g, 1, sizes[d]);
-        starts[d] = between(g, 0, sizes[d] - parts[d]);
+static void subarray(Grower *g, Node child, Node *node) {
+    Array array = random_array(g, child, "subarray");
+    int parts[MOST_DIMENSIONS] = {0}, starts[MOST_DIMENSIONS] = {0};
+    for (int d = 0; d < array.dimensions; d++) {
+        parts[d] = between(g, 1, array.sizes[d]);
+        starts[d] = between(g, 0, array.sizes[d] - parts[d]);
+        memset(&array.taken[d][starts[d]], true, parts[d]);
     }
-    print_list(g, "sizes", dimensions, sizes);
-    print_list(g, "subsizes", dimensions, parts);
-    print_list(g, "starts", dimensions, starts);
+    print_list(g, "subsizes", array.dimensions, parts);
+    print_list(g, "starts", array.dimensions, starts);
     fprintf(g->text, ")");
-    MPI_Type_create_subarray(dimensions, sizes, parts, starts, order, child.type, type);
+    MPI_Type_create_subarray(array.dimensions, array.sizes, parts, starts, array.order, child.type,
+                             &node->type);
+    place_part(node, child, &array);
 }
 
-static void darray(Grower *g, Child child, MPI_Datatype *type) {
-    int sizes[MOST_DIMENSIONS], ways[MOST_DIMENSIONS], blocks[MOST_DIMENSIONS], grid[MOST_DIMENSIONS];
-    int dimensions = array_sizes(g, child, sizes), order = array_order(g, "darray"), processes = 1;
-    for (int d = 0; d < dimensions; d++) {
-        int way = between(g, 0, 4);
-        ways[d] = way == 0 ? MPI_DISTRIBUTE_NONE : way < 3 ? MPI_DISTRIBUTE_BLOCK : MPI_DISTRIBUTE_CYCLIC;
-        processes *= grid[d] = way == 0 ? 1 : between(g, 1, min(sizes[d], 3));
-        int least = ways[d] == MPI_DISTRIBUTE_BLOCK ? (sizes[d] + grid[d] - 1) / grid[d] : 1;
-        blocks[d] = way == 0 || one_in(g, 2) ? MPI_DISTRIBUTE_DFLT_DARG : between(g, least, least + 2);
-        fprintf(g->text, ", %s", way == 0 ? "none" : way < 3 ? "block" : "cyclic");
+static void darray(Grower *g, Node child, Node *node) {
+    Array array = random_array(g, child, "darray");
+    int ways[MOST_DIMENSIONS] = {0}, blocks[MOST_DIMENSIONS] = {0}, grid[MOST_DIMENSIONS] = {0};
+    int processes = 1, process = 0;
+    for (int d = 0; d < array.dimensions; d++) {
+        bool whole = one_in(g, 5), cyclic = one_in(g, 2), by_default = whole || one_in(g, 2);
+        ways[d] = whole ? MPI_DISTRIBUTE_NONE : cyclic ? MPI_DISTRIBUTE_CYCLIC : MPI_DISTRIBUTE_BLOCK;
+        processes *= grid[d] = whole ? 1 : between(g, 1, min(array.sizes[d], 3));
+        int coordinate = between(g, 0, grid[d] - 1);
+        process = process * grid[d] + coordinate;
+        int block =
+            (cyclic ? 1 : (array.sizes[d] + grid[d] - 1) / grid[d]) + (by_default ? 0 : between(g, 0, 2));
+        blocks[d] = by_default ? MPI_DISTRIBUTE_DFLT_DARG : block;
+        for (int i = 0; i < array.sizes[d]; i++) {
+            array.taken[d][i] = i / block % grid[d] == coordinate;
+        }
+        fprintf(g->text, ", %s", whole ? "none" : cyclic ? "cyclic" : "block");
     }
-    int process = between(g, 0, processes - 1);
-    print_list(g, "sizes", dimensions, sizes);
-    print_list(g, "blocks", dimensions, blocks);
-    print_list(g, "grid", dimensions, grid);
+    print_list(g, "blocks", array.dimensions, blocks);
+    print_list(g, "grid", array.dimensions, grid);
     fprintf(g->text, ", rank %d)", process);
-    MPI_Type_create_darray(processes, process, dimensions, sizes, ways, blocks, grid, order, child.type,
-                           type);
+    MPI_Type_create_darray(processes, process, array.dimensions, array.sizes, ways, blocks, grid, array.order,
+                           child.type, &node->type);
+    place_part(node, child, &array);
 }
 
 // A small extent interleaves the items, as in a transpose.
-static void resized(Grower *g, Child child, MPI_Datatype *type) {
+static void resized(Grower *g, Node child, Node *node) {
     MPI_Aint true_lower, true_extent;
     MPI_Type_get_true_extent(child.type, &true_lower, &true_extent);
     int lower = between(g, -16, 16),
         extent = one_in(g, 4) ? 1 << between(g, 0, 4) : stride_for(g, true_extent);
     fprintf(g->text, "resized(%d, %d)", lower, extent);
-    MPI_Type_create_resized(child.type, lower, extent, type);
+    MPI_Type_create_resized(child.type, lower, extent, &node->type);
+    place(node, child, 0, 1);
 }
 
-static void duplicate(Grower *g, Child child, MPI_Datatype *type) {
+static void duplicate(Grower *g, Node child, Node *node) {
     fprintf(g->text, "dup");
-    MPI_Type_dup(child.type, type);
+    MPI_Type_dup(child.type, &node->type);
+    place(node, child, 0, 1);
 }
 
-static MPI_Datatype grow(Grower *g, int depth);
-
-static Child measure(Grower *g, MPI_Datatype type) {
-    MPI_Aint lower, extent, true_extent;
-    int size;
-    MPI_Type_get_extent(type, &lower, &extent);
-    MPI_Type_get_true_extent(type, &lower, &true_extent);
-    MPI_Type_size(type, &size);
-    MPI_Aint bytes = labs(extent) > true_extent ? labs(extent) : true_extent;
-    return (Child){type, extent, g->budget / (1 + (bytes > size ? bytes : size)) ?: 1};
+static void measure(Grower *g, Node *node) {
+    MPI_Aint lower, true_extent;
+    MPI_Type_get_extent(node->type, &lower, &node->extent);
+    MPI_Type_get_true_extent(node->type, &lower, &true_extent);
+    MPI_Aint bytes = labs(node->extent) > labs(true_extent) ? labs(node->extent) : labs(true_extent);
+    node->copies = g->budget / (1 + (bytes > node->map.size ? bytes : node->map.size)) ?: 1;
 }
 
 // Inner types are freed as soon as they are built into another, as applications do.
-static void release(MPI_Datatype type) {
+static void release(Node node) {
     int integers, addresses, types, combiner;
-    MPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner);
+    MPI_Type_get_envelope(node.type, &integers, &addresses, &types, &combiner);
     if (combiner != MPI_COMBINER_NAMED) {
-        MPI_Type_free(&type);
+        MPI_Type_free(&node.type);
     }
+    free(node.map.offsets);
 }
 
-static MPI_Datatype structure(Grower *g, int depth) {
+static Node grow(Grower *g, int depth);
+
+static Node structure(Grower *g, int depth) {
     int count = between(g, 1, 4), lengths[4], next = between(g, -20, 20), direction = one_in(g, 4) ? -1 : 1;
     MPI_Aint offsets[4], lower, extent;
-    MPI_Datatype members[4], type;
+    MPI_Datatype types[4];
+    Node members[4], node = {0};
     fprintf(g->text, "struct{");
     for (int i = 0; i < count; i++) {
-        Child member = measure(g, members[i] = grow(g, between(g, 0, depth - 1)));
-        member.copies = member.copies / count ?: 1;
-        lengths[i] = bytes_of(1, member.type) > 0 ? repeats(g, &member) : 0; // As in grow().
-        MPI_Type_get_extent(member.type, &lower, &extent);
-        int room = lengths[i] * labs(extent) + between(g, 0, 2) * between(g, 1, 8);
+        members[i] = grow(g, between(g, 0, depth - 1));
+        members[i].copies = members[i].copies / count ?: 1;
+        lengths[i] = members[i].map.size > 0 ? repeats(g, &members[i]) : 0; // As in wrap().
+        MPI_Type_get_extent(types[i] = members[i].type, &lower, &extent);
+        int room = lengths[i] * labs(extent) + (one_in(g, 3) ? 0 : between(g, 1, 16));
         offsets[i] = (direction < 0 ? next - room : next) - lower;
         next += direction * room;
+        place(&node, members[i], offsets[i], lengths[i]);
         fprintf(g->text, " x%d at %ld%s", lengths[i], (long)offsets[i], i + 1 < count ? "; " : "}");
     }
-    MPI_Type_create_struct(count, lengths, offsets, members, &type);
+    MPI_Type_create_struct(count, lengths, offsets, types, &node.type);
     for (int i = 0; i < count; i++) {
         release(members[i]);
     }
-    return type;
+    return node;
 }
 
-static MPI_Datatype grow(Grower *g, int depth) {
-    static void (*const constructors[])(Grower *, Child, MPI_Datatype *) = {
+static Node wrap(Grower *g, Node child) {
+    static void (*const constructors[])(Grower *, Node, Node *) = {
         contiguous, vector, vector,   hvector, hvector, list,     list,
         list,       list,   subarray, darray,  resized, duplicate};
-    if (depth == 0) {
-        return leaf(g);
+    if (child.map.size == 0) {
+        return child; // Open MPI refuses some types made of an empty one, and MPICH divides by its size.
     }
-    if (one_in(g, 7)) {
-        return structure(g, depth);
-    }
-    MPI_Datatype inner = grow(g, depth - 1);
-    if (bytes_of(1, inner) == 0) {
-        return inner; // Open MPI refuses some types made of an empty one, and MPICH divides by its size.
-    }
-    Child child = measure(g, inner);
-    MPI_Datatype type;
+    Node node = {0};
     fprintf(g->text, " | ");
-    constructors[between(g, 0, LENGTH(constructors) - 1)](g, child, &type);
-    release(child.type);
-    return type;
+    constructors[between(g, 0, LENGTH(constructors) - 1)](g, child, &node);
+    release(child);
+    return node;
 }
 
-bool overlaps(int count, MPI_Datatype type) {
+static Node grow(Grower *g, int depth) {
+    Node node = depth == 0 ? leaf(g) : one_in(g, 7) ? structure(g, depth) : wrap(g, grow(g, depth - 1));
+    measure(g, &node);
+    return node;
+}
+
+static bool overlaps(int count, MPI_Datatype type) {
     int bytes = bytes_of(count, type), written = 0;
     char *ones = memset(malloc(bytes), 1, bytes);
     Data data = data_new(HOST, count, type, 0);
@@ -266,19 +310,29 @@ bool overlaps(int count, MPI_Datatype type) {
     return written < bytes;
 }
 
-Tree random_tree_of(uint64_t seed, int leaf) {
-    Tree tree = {0};
-    Grower g = {.random = seed, .leaf = leaf, .text = fmemopen(tree.text, sizeof tree.text - 1, "w")};
-    g.budget = 1 << between(&g, 9, 16);
-    tree.type = committed(grow(&g, between(&g, 1, 5)));
-    fclose(g.text);
-    Child whole = measure(&g, tree.type);
-    tree.count = one_in(&g, 3) ? 1 : repeats(&g, &whole);
-    tree.overlaps = overlaps(tree.count, tree.type);
-    return tree;
+Tree random_tree_of(uint64_t seed, int leaf, int least_bytes) {
+    for (Grower g = {.random = seed, .leaf = leaf};;) {
+        Tree tree = {0};
+        g.text = fmemopen(tree.text, sizeof tree.text - 1, "w");
+        g.budget = 1 << between(&g, 9, 16);
+        Node root = grow(&g, between(&g, 1, 5));
+        fclose(g.text);
+        tree.type = root.type = committed(root.type);
+        tree.count = one_in(&g, 3) ? 1 : repeats(&g, &root);
+        if (least_bytes > 0 && root.map.size > 0) {
+            tree.count = (least_bytes + root.map.size - 1) / root.map.size;
+        }
+        bool fits = tree.count * root.map.size >= least_bytes && tree.count * labs(root.extent) < (long)MiB;
+        if (fits && library_agrees(root.map, tree.count, tree.type)) {
+            tree.overlaps = overlaps(tree.count, tree.type);
+            free(root.map.offsets);
+            return tree;
+        }
+        release(root);
+    }
 }
 
-Tree random_tree(uint64_t seed) { return random_tree_of(seed, ANY_LEAF); }
+Tree random_tree(uint64_t seed) { return random_tree_of(seed, ANY_LEAF, 0); }
 
 uint64_t first_seed(void) { return strtoull(getenv("TEST_SEED") ?: "1", NULL, 0); }
 

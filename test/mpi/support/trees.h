@@ -13,10 +13,9 @@ typedef struct {
 // Any predefined types may be mixed.
 Tree random_tree(uint64_t seed);
 // Made of one predefined type, so that any two with the same `leaf` can exchange a message.
-Tree random_tree_of(uint64_t seed, int leaf);
+// Its items hold at least `least_bytes`.
+Tree random_tree_of(uint64_t seed, int leaf, int least_bytes);
 enum { BASIC_LEAVES = 6 };
-
-bool overlaps(int count, MPI_Datatype type);
 
 // The seeds to try are those from TEST_SEED on, and there are TEST_TREES of them.
 uint64_t first_seed(void);
