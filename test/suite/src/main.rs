@@ -39,6 +39,7 @@ fn trials_on(mpi: &'static Mpi, arguments: &Arguments) -> (Vec<Trial>, Vec<Trial
             continue;
         }
         match action {
+            Action::Custom(_) if host::control_run() => {}
             Action::Custom(run) => leaders.push(trial(&name, move || run(mpi))),
             Action::Cases(cases) => {
                 let (batch, queue) = match batches.iter().find(|batch| batch.can_take(&cases)) {

@@ -17,7 +17,14 @@ const PINGPONG_ND: &str = "bench-mpi-pingpong-nd --max-bytes 64KiB --samples 1";
 fn run(mpi: &Mpi, command: &str, memory: &str, ranks: usize, preloads: &[Preload]) -> Result<Output> {
     let mut program = shell_words::split(&format!("{command} --memory {memory} --skip-over 1000"))?;
     program[0] = host::path(&format!("target/release/{}", program[0]));
-    let variables = vec![(None, "TEMPI_OUTPUT_LEVEL=DEBUG".to_owned())];
+    let mut variables = vec![(None, "TEMPI_OUTPUT_LEVEL=DEBUG".to_owned())];
+    if mpi.name == "abi" {
+        // It shares its launcher with the ordinary MPICH, which a benchmark would load.
+        variables.push((
+            None,
+            format!("TEMPI_MPI_LIBRARY={}", host::path("target/conda/mpich/lib/libmpi_abi.so.1")),
+        ));
+    }
     Job { ranks, variables, preloads: preloads.to_vec(), ..Job::default() }.run(mpi, &program)
 }
 
