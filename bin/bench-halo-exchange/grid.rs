@@ -42,6 +42,8 @@ impl Grid {
                 "some rank's part would be {thinnest} cells thick, which is less than the radius of {radius}"
             ),
         )?;
+        let cells: usize = (0..3).map(|axis| global[axis].div_ceil(parts[axis]) + 2 * radius).product();
+        usage(u32::try_from(cells).is_ok(), format!("{cells} cells are too many for one rank"))?;
         let position = [rank / (parts[1] * parts[2]), rank / parts[2] % parts[1], rank % parts[2]];
         Ok(Self { global, parts, position, radius })
     }
