@@ -1,1 +1,20 @@
+//! tempi-rs: a GPU datatype layer that is preloaded or linked ahead of any MPI.
+//!
+//! A call flows down through these modules, and none imports one above it: `exports`, `p2p`, `route`,
+//! `datatype` and `topology`, `gpu`, `cpu`, `layout`, `mpi`, `config` and `report`.
+//! `docs/architecture.md` follows one send all the way.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("tempi-rs passes MPI's arguments as machine words, which takes 64-bit little-endian Linux");
+
+mod config;
+mod cpu;
+mod datatype;
+mod exports;
+mod gpu;
 mod layout;
+mod mpi;
+mod p2p;
+mod report;
+mod route;
+mod topology;

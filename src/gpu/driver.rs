@@ -33,7 +33,6 @@ constants! {
     CUDA_ERROR_NOT_INITIALIZED: Status = 3;
     CUDA_ERROR_DEINITIALIZED: Status = 4;
     CUDA_ERROR_STUB_LIBRARY: Status = 34;
-    CUDA_ERROR_NO_DEVICE: Status = 100;
     CU_POINTER_ATTRIBUTE_CONTEXT: c_uint = 1;
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE: c_uint = 2;
     CU_POINTER_ATTRIBUTE_BUFFER_ID: c_uint = 7;
@@ -136,6 +135,7 @@ driver_calls! {
         cuPointerGetAttributes(count: c_uint, which: *const c_uint, values: *mut *mut c_void, at: DevicePointer);
         cuDeviceGet(device: *mut c_int, ordinal: c_int);
         cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: c_int);
+        cuDevicePrimaryCtxRelease_v2(device: c_int);
         cuCtxGetCurrent(context: *mut CUcontext);
         cuCtxGetDevice(device: *mut c_int);
         cuCtxPushCurrent_v2(context: CUcontext);

@@ -41,7 +41,9 @@ impl Builder {
     fn push_block(&mut self, offset: Offset, bytes: Bytes) {
         match self.parts.last_mut() {
             _ if bytes == 0 => {}
-            Some(Part { offset: last, body: Body::Block(length) }) if last.wrapping_add(*length as i64) == offset => {
+            Some(Part { offset: last, body: Body::Block(length) })
+                if last.wrapping_add(*length as i64) == offset =>
+            {
                 *length += bytes;
             }
             _ => self.parts.push(Part { offset, body: Body::Block(bytes) }),

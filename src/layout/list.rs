@@ -98,7 +98,9 @@ impl List {
     pub(super) fn intern(mut parts: Vec<Part>) -> Arc<Self> {
         let hash = FxBuildHasher.hash_one(&parts);
         let mut interned = INTERNED.lock();
-        if let Some(list) = interned.lists.get(&hash).and_then(Weak::upgrade).filter(|list| list.parts == parts) {
+        if let Some(list) =
+            interned.lists.get(&hash).and_then(Weak::upgrade).filter(|list| list.parts == parts)
+        {
             return list;
         }
         if interned.lists.len() >= interned.prune_at {
@@ -118,7 +120,8 @@ impl List {
                 let own = layout.span();
                 size = size.saturating_add(layout.size());
                 blocks = blocks.saturating_add(layout.blocks());
-                span = span.start.min(offset.wrapping_add(own.start))..span.end.max(offset.wrapping_add(own.end));
+                span = span.start.min(offset.wrapping_add(own.start))
+                    ..span.end.max(offset.wrapping_add(own.end));
                 end = offset.wrapping_add(layout.end());
                 alignment_bits |= *offset as u64 | layout.alignment_bits();
             });

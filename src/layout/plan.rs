@@ -44,7 +44,10 @@ impl Batch {
         self.jobs.clear();
         self.blocks = 0;
         self.total = transfers.iter().map(|transfer| transfer.bytes).sum();
-        transfers.iter().filter(|transfer| transfer.bytes > 0).try_for_each(|transfer| self.split(*transfer, tables))
+        transfers
+            .iter()
+            .filter(|transfer| transfer.bytes > 0)
+            .try_for_each(|transfer| self.split(*transfer, tables))
     }
 
     pub fn blocks(&self) -> u64 {
@@ -67,19 +70,24 @@ impl Batch {
 
     fn split<T: Tables>(&mut self, transfer: Transfer, tables: &mut T) -> Result<(), T::Error> {
         let packs = transfer.to.layout.is_contiguous();
-        let Transfer { from: scattered, to: other, bytes } = if packs { transfer } else { transfer.reversed() };
+        let Transfer { from: scattered, to: other, bytes } =
+            if packs { transfer } else { transfer.reversed() };
         let parts = match scattered.layout.leaf() {
-            Leaf::List(list) if scattered.layout.dims().is_empty() && list.parts.len() <= SPLIT_PARTS => &list.parts,
+            Leaf::List(list) if scattered.layout.dims().is_empty() && list.parts.len() <= SPLIT_PARTS => {
+                &list.parts
+            }
             _ => return self.push(transfer, tables),
         };
         let mut first = 0;
         for part in parts {
-            let (start, end) = (first.max(scattered.skip), (first + part.body.size()).min(scattered.skip + bytes));
+            let (start, end) =
+                (first.max(scattered.skip), (first + part.body.size()).min(scattered.skip + bytes));
             if start < end {
                 part.body.with_layout(|layout| {
                     let address = scattered.origin().wrapping_add_signed(part.offset);
                     let from = View { layout, address, skip: start - first };
-                    let piece = Transfer { from, to: other.skipping(start - scattered.skip), bytes: end - start };
+                    let piece =
+                        Transfer { from, to: other.skipping(start - scattered.skip), bytes: end - start };
                     self.push(if packs { piece } else { piece.reversed() }, tables)
                 })?;
             }
@@ -127,7 +135,9 @@ fn side<T: Tables>(view: View, levels: &mut SmallVec<[Level; 8]>, tables: &mut T
 impl Transfer<'_> {
     /// log2 of the widest word that every address and length allows.
     pub fn width(&self) -> u8 {
-        let bits = |view: View| view.as_contiguous().unwrap_or_else(|| view.origin() | view.skip | view.layout.alignment_bits());
+        let bits = |view: View| {
+            view.as_contiguous().unwrap_or_else(|| view.origin() | view.skip | view.layout.alignment_bits())
+        };
         (bits(self.from) | bits(self.to) | self.bytes | 16).trailing_zeros() as u8
     }
 }
@@ -168,7 +178,9 @@ impl Schedule {
 
 /// Where short blocks that are far apart in packed order lie side by side in memory: that packed distance.
 fn transposed_row(view: View) -> Option<Bytes> {
-    let (&Leaf::Block(block), [inner, outer @ ..]) = (view.layout.leaf(), view.layout.dims()) else { return None };
+    let (&Leaf::Block(block), [inner, outer @ ..]) = (view.layout.leaf(), view.layout.dims()) else {
+        return None;
+    };
     if block >= SECTOR || inner.stride.unsigned_abs() < SECTOR {
         return None;
     }

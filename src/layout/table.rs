@@ -83,7 +83,9 @@ impl Encoder {
 
     fn mapped(&mut self, list: &List, grain: Bytes) -> Level {
         let offsets: Vec<i64> = (list.parts.iter())
-            .flat_map(|part| (0..part.body.size() / grain).map(move |index| part.offset + (index * grain) as i64))
+            .flat_map(|part| {
+                (0..part.body.size() / grain).map(move |index| part.offset + (index * grain) as i64)
+            })
             .collect();
         Level::equal(MAPPED, grain, self.append(&offsets) as i64)
     }

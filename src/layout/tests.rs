@@ -19,7 +19,9 @@ impl Tree {
         let shifted = |tree: &Tree, by: i64| tree.offsets().into_iter().map(move |at| at + by);
         match self {
             Self::Block(bytes) => (0..*bytes as i64).collect(),
-            Self::Repeat(count, stride, tree) => (0..*count as i64).flat_map(|i| shifted(tree, i * stride)).collect(),
+            Self::Repeat(count, stride, tree) => {
+                (0..*count as i64).flat_map(|i| shifted(tree, i * stride)).collect()
+            }
             Self::Sequence(trees) => trees.iter().flat_map(|(by, tree)| shifted(tree, *by)).collect(),
         }
     }
@@ -49,7 +51,11 @@ fn offsets(layout: &Layout, skip: u64, bytes: u64) -> Vec<i64> {
 fn trees(most: u64) -> impl Strategy<Value = Tree> {
     (0..5u64).prop_map(Tree::Block).prop_recursive(4, 12, 4, move |inner| {
         prop_oneof![
-            (0..most, -6..12i64, inner.clone()).prop_map(|(n, stride, tree)| Tree::Repeat(n, stride, tree.into())),
+            (0..most, -6..12i64, inner.clone()).prop_map(|(n, stride, tree)| Tree::Repeat(
+                n,
+                stride,
+                tree.into()
+            )),
             prop::collection::vec((-6..12i64, inner), 0..5).prop_map(Tree::Sequence),
         ]
     })
@@ -99,7 +105,8 @@ fn large_equivalent_constructions_are_equal() {
     let double = || Layout::block(8);
     let start = 8 * (1 + 2 * 50 + 3 * 50 * 60);
     let vectors = double().repeated(4, 8).repeated(30, 8 * 50).repeated(40, 8 * 50 * 60).shifted(start);
-    let subarray = select(double(), 8, &[Axis::slice(50, 1, 4), Axis::slice(60, 2, 30), Axis::slice(70, 3, 40)]);
+    let subarray =
+        select(double(), 8, &[Axis::slice(50, 1, 4), Axis::slice(60, 2, 30), Axis::slice(70, 3, 40)]);
     let element = |i: i64| double().shifted(start + 8 * (i % 4 + i / 4 % 30 * 50 + i / 120 * 50 * 60));
     let plane = |z: i64| Layout::block(32).repeated(30, 400).shifted(start + z * 8 * 50 * 60);
     assert_eq!(vectors.dims().len(), 2);
@@ -143,12 +150,15 @@ fn size_follows_the_description() {
 #[test]
 fn equal_lists_are_one_object() {
     let squares = || sequence((0..1000).map(|i| Layout::block(1).shifted(2 * i * i)));
-    let (Leaf::List(a), Leaf::List(b)) = (squares().leaf, squares().leaf) else { panic!("squares are regular") };
+    let (Leaf::List(a), Leaf::List(b)) = (squares().leaf, squares().leaf) else {
+        panic!("squares are regular")
+    };
     assert!(Arc::ptr_eq(&a, &b));
 }
 
 #[test]
 fn probes_meet_an_allocation_between_two_others() {
-    let layout = sequence([(0, 8), (9 << 30, 24), (1 << 30, 16)].map(|(at, bytes)| Layout::block(bytes).shifted(at)));
+    let layout =
+        sequence([(0, 8), (9 << 30, 24), (1 << 30, 16)].map(|(at, bytes)| Layout::block(bytes).shifted(at)));
     assert!(layout.probes().any(|at| (1 << 30..(1 << 30) + 16).contains(&at)));
 }

@@ -11,12 +11,20 @@ impl View<'_> {
     }
 }
 
-fn walk(dims: &[Dim], leaf: &Leaf, origin: u64, start: Bytes, end: Bytes, visit: &mut impl FnMut(u64, Bytes)) {
+fn walk(
+    dims: &[Dim],
+    leaf: &Leaf,
+    origin: u64,
+    start: Bytes,
+    end: Bytes,
+    visit: &mut impl FnMut(u64, Bytes),
+) {
     match (dims.split_last(), leaf) {
         (Some((outer, inner)), _) => {
             let size = inner.iter().fold(leaf.size(), |size, dim| size * dim.count);
             for index in start / size..end.div_ceil(size) {
-                let (at, first) = (origin.wrapping_add(index.wrapping_mul(outer.stride as u64)), index * size);
+                let (at, first) =
+                    (origin.wrapping_add(index.wrapping_mul(outer.stride as u64)), index * size);
                 walk(inner, leaf, at, start.saturating_sub(first), size.min(end - first), visit);
             }
         }
@@ -48,10 +56,13 @@ impl Layout {
         match (inner.dims.pop(), &self.leaf) {
             (Some(Dim { count, stride }), _) => {
                 let half = count / 2;
-                let rest = inner.clone().repeated(count - half, stride).shifted(stride.wrapping_mul(half as i64));
+                let rest =
+                    inner.clone().repeated(count - half, stride).shifted(stride.wrapping_mul(half as i64));
                 vec![inner.repeated(half, stride), rest]
             }
-            (None, Leaf::List(list)) => list.parts.iter().map(|part| part.layout().shifted(self.offset)).collect(),
+            (None, Leaf::List(list)) => {
+                list.parts.iter().map(|part| part.layout().shifted(self.offset)).collect()
+            }
             (None, Leaf::Block(_)) => Vec::new(),
         }
     }

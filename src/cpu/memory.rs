@@ -1,0 +1,72 @@
+use std::io;
+
+const HUGE_PAGE: u64 = 2 << 20;
+/// From this size on, memory is mapped, so that untouched pages cost nothing and freed ones go back.
+const MAPPED: u64 = 128 << 10;
+
+/// Host memory that lasts until it is dropped, aligned to at least 16 bytes.
+#[derive(Debug)]
+pub struct HostMemory {
+    address: u64,
+    /// `None` for memory from `malloc`.
+    mapping: Option<(u64, u64)>,
+}
+
+impl HostMemory {
+    pub fn new(bytes: u64) -> io::Result<Self> {
+        if bytes >= MAPPED {
+            return Self::map(bytes);
+        }
+        // SAFETY: malloc has no preconditions.
+        match unsafe { libc::malloc(bytes.max(1) as usize) } as u64 {
+            0 => Err(io::ErrorKind::OutOfMemory.into()),
+            address => Ok(Self { address, mapping: None }),
+        }
+    }
+
+    /// Memory that will all be used. Huge pages make it quicker to pin, and for a peer to read.
+    pub fn in_huge_pages(bytes: u64) -> io::Result<Self> {
+        let mut memory = Self::map(bytes + HUGE_PAGE)?;
+        memory.address = memory.address.next_multiple_of(HUGE_PAGE);
+        // SAFETY: the range is inside our own mapping, and the advice changes no contents.
+        unsafe { libc::madvise(memory.address as *mut _, bytes as usize, libc::MADV_HUGEPAGE) };
+        Ok(memory)
+    }
+
+    fn map(bytes: u64) -> io::Result<Self> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        match unsafe {
+            libc::mmap(std::ptr::null_mut(), bytes as usize, access, flags | libc::MAP_NORESERVE, -1, 0)
+        } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(Self { address: start as u64, mapping: Some((start as u64, bytes)) }),
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        // SAFETY: the memory is released the way it was obtained, once.
+        unsafe {
+            match self.mapping {
+                Some((start, bytes)) => _ = libc::munmap(start as *mut _, bytes as usize),
+                None => libc::free(self.address as *mut _),
+            }
+        }
+    }
+}
+
+/// Asks the kernel, which reports a fault in place of raising one.
+pub fn is_readable(address: u64) -> bool {
+    let mut byte = 0u8;
+    let here = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    let there = libc::iovec { iov_base: address as *mut _, iov_len: 1 };
+    // SAFETY: only `byte` is written.
+    let read = unsafe { libc::process_vm_readv(libc::getpid(), &here, 1, &there, 1, 0) };
+    read == 1 || io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}

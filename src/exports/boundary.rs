@@ -1,0 +1,91 @@
+//! What every exported call does on its way in and out.
+
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Result};
+use crate::p2p::{self, burst};
+use crate::route::policy;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Starts or ends MPI, so it is ours even where we are otherwise idle.
+    Lifecycle,
+    /// May be part of a burst, and closes it itself if not.
+    InBurst,
+    /// Closes this thread's burst.
+    Ordinary,
+}
+
+/// A call that we have taken up, with its arguments as they came.
+pub struct Entered<'a> {
+    pub call: &'a Call,
+    pub words: &'a [usize],
+}
+
+impl Deref for Entered<'_> {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        self.call
+    }
+}
+
+impl Entered<'_> {
+    /// Hands the call on unchanged.
+    #[inline]
+    pub fn forward(&self) -> Result<()> {
+        self.call.invoke_slice(self.words)
+    }
+}
+
+/// `None` if the call is to go straight to the library. One that the library lacks is always ours.
+#[inline(always)]
+pub fn admit(call: &Call, kind: Kind) -> Option<&'static Abi> {
+    let idle = kind != Kind::Lifecycle && policy::get().is_none() && !p2p::is_tracking() && call.exists();
+    if (!call.profiled && call.entry.returns_from_profiler()) || idle {
+        return None;
+    }
+    mpi::detect().or_else(|| {
+        if kind == Kind::Lifecycle {
+            super::lifecycle::report_unknown_library();
+        }
+        None
+    })
+}
+
+#[inline(always)]
+pub fn bypass(call: &Call, words: &[usize]) -> Code {
+    /// With no library or no ABI there are no error classes, but any code other than 0 is a failure.
+    const FAILURE: Code = Code(-1);
+    match call.invoke_slice(words) {
+        Ok(()) => Code::SUCCESS,
+        Err(Error::Raised(code)) => code,
+        Err(Error::Fault(_)) => FAILURE,
+    }
+}
+
+/// Runs a call's body. No panic leaves it, and each error goes through the handler once.
+#[inline(always)]
+pub fn guard(call: &Call, kind: Kind, comm: impl Fn() -> Comm, body: impl FnOnce() -> Result<()>) -> Code {
+    let run = AssertUnwindSafe(|| {
+        if kind == Kind::Ordinary {
+            burst::close();
+        }
+        let code = body().map_or_else(|error| error.raise(call.name(), comm()), |()| Code::SUCCESS);
+        if kind != Kind::Lifecycle {
+            p2p::advance_freed();
+        }
+        code
+    });
+    catch_unwind(run).unwrap_or_else(|_| {
+        let raise =
+            || Error::new(Class::Internal, "tempi-rs has a bug: it panicked").raise(call.name(), comm());
+        catch_unwind(AssertUnwindSafe(raise)).unwrap_or(Code(mpi::abi().err_intern))
+    })
+}
+
+/// For errors that belong to no communicator.
+pub fn world() -> Comm {
+    mpi::abi().comm_world
+}

@@ -1,0 +1,131 @@
+//! Starting and ending MPI, and freeing communicators (MPI 4.1, chapter 11).
+
+use std::ffi::c_int;
+use std::hash::BuildHasher;
+use std::sync::Once;
+
+use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::mpi::abi::Errhandler;
+use crate::mpi::{self, Address, Comm, Info, Out, Rank, Result, abi, pmpi};
+use crate::p2p::{self, burst};
+use crate::route::policy;
+use crate::{config, datatype, gpu, report, topology};
+
+export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
+    if wants_bursts() {
+        let init_thread = Call { profiled: call.profiled, ..pmpi!(Init_thread) };
+        init_thread.invoke([argc.word(), argv.word(), abi().thread_multiple.word(), (&mut 0i32).word()])?;
+    } else {
+        call.forward()?;
+    }
+    start_world()
+});
+
+export!([Init_thread] (argc: Address, argv: Address, required: c_int, provided: Out<c_int>) on world(), Lifecycle => |call| {
+    let level = if wants_bursts() { abi().thread_multiple } else { required };
+    call.invoke([argc.word(), argv.word(), level.word(), provided.word()])?;
+    start_world()
+});
+
+export!([Finalize] () on world(), Lifecycle => |call| finish(call, |users| std::mem::take(&mut users.world)));
+
+export!([Session_init] (info: Info, handler: Errhandler, session: Address) on world(), Lifecycle => |call| {
+    call.forward()?;
+    if !config::get().disable {
+        USERS.lock().sessions += 1;
+        start().iter().for_each(|complaint| log::warn!("{complaint}"));
+    }
+    Ok(())
+});
+
+export!([Session_finalize] (session: Address) on world(), Lifecycle => |call| {
+    finish(call, |users| users.sessions.checked_sub(1).map(|rest| users.sessions = rest).is_some())
+});
+
+export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
+    comm.load().into_iter().for_each(p2p::forget_comm);
+    call.forward()
+});
+
+/// Who has the library initialised.
+struct Users {
+    world: bool,
+    sessions: usize,
+}
+
+static USERS: Mutex<Users> = Mutex::new(Users { world: false, sessions: 0 });
+
+fn wants_bursts() -> bool {
+    config::get().burst && !config::get().disable
+}
+
+pub fn report_unknown_library() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        report::start_logging(config::get().output_level);
+        if !config::get().disable {
+            log::warn!("this MPI has none of the ABIs of Open MPI, MPICH or MPI 5; leaving every call to it");
+        }
+    });
+}
+
+/// Does what needs no other rank, the first time. Returns what is wrong with the knobs.
+fn start() -> Vec<String> {
+    static ONCE: Once = Once::new();
+    let mut complaints = Vec::new();
+    ONCE.call_once(|| {
+        report::start_logging(config::get().output_level);
+        complaints = [config::get().complaints.clone(), policy::settle()].concat();
+    });
+    complaints
+}
+
+fn start_world() -> Result<()> {
+    // A profiler after us may have come back in with another call that starts MPI.
+    if config::get().disable || std::mem::replace(&mut USERS.lock().world, true) {
+        return Ok(());
+    }
+    let rank = world().rank()?;
+    report::set_rank(rank.0);
+    let complaints = start();
+    // What rank 0 says needn't be said again.
+    let digest = FxBuildHasher.hash_one(&complaints);
+    if world().broadcast(digest)? != digest || rank == Rank(0) {
+        complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
+    }
+    topology::discover()?;
+    if mpi::thread_level()? == abi().thread_multiple {
+        burst::enable();
+    } else if wants_bursts() && rank == Rank(0) {
+        log::warn!("TEMPI_BURST needs MPI_THREAD_MULTIPLE, which this MPI does not provide; ignoring it");
+    }
+    Ok(())
+}
+
+/// Makes a call that finalises. `leave` removes its user, and says whether there was one.
+fn finish(call: &Entered, leave: impl FnOnce(&mut Users) -> bool) -> Result<()> {
+    let mut users = USERS.lock();
+    let (left, last) = (leave(&mut users), !users.world && users.sessions == 0);
+    drop(users);
+    burst::close_all();
+    if !(left && last) {
+        return call.forward();
+    }
+    p2p::prepare_to_finalise();
+    let result = call.forward();
+    match p2p::finalise() {
+        0 => {}
+        1 => log::warn!("1 operation on GPU memory was still pending at {}", call.name()),
+        pending => log::warn!("{pending} operations on GPU memory were still pending at {}", call.name()),
+    }
+    log::debug!("counters: {}", report::counters_line());
+    datatype::finalise();
+    topology::finalise();
+    mpi::forget_error_codes();
+    gpu::release_all();
+    result
+}

@@ -1,0 +1,124 @@
+//! Sends, receives and probes (MPI 4.1, chapters 3 and 4).
+
+use std::ffi::c_int;
+
+use super::boundary::world;
+use super::export;
+use crate::mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
+use crate::mpi::message::{Envelope, Target};
+use crate::mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
+use crate::p2p::exchange::Exchange;
+use crate::p2p::message::Role::{Receive, Send};
+use crate::p2p::{message, partitioned, persistent, probe};
+use crate::route::Direction;
+
+export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
+    buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
+) on comm, InBurst => |call, mode| {
+    message::send(call, mode, Data::new(buf, count, datatype), Envelope { peer, tag, comm })
+});
+
+export!([Recv] + c (
+    buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, status: Statuses
+) on comm, Ordinary => |call| {
+    message::receive(call, Data::new(buf, count, datatype), Target::Envelope(Envelope { peer, tag, comm }), status)
+});
+
+export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchronous), Irsend = Send(Ready), Irecv = Receive] + c (
+    buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
+) on comm, InBurst => |call, role| {
+    let target = Target::Envelope(Envelope { peer, tag, comm });
+    message::start(call, role, Data::new(buf, count, datatype), target, request)
+});
+
+export!([
+    Send_init = Send(Standard), Bsend_init = Send(Buffered), Ssend_init = Send(Synchronous),
+    Rsend_init = Send(Ready), Recv_init = Receive
+] + c (
+    buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
+) on comm, Ordinary => |call, role| {
+    persistent::init(call, role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, request)
+});
+
+/// The calls that end in a status block, and those that end in a request don't.
+macro_rules! exchanges {
+    ($name:ident, $replacing:ident, $last:ty, $method:ident) => {
+        export!([$name] + c (
+            sendbuf: Address, sendcount: Count, sendtype: Datatype, dest: Rank, sendtag: c_int,
+            buf: Address, count: Count, datatype: Datatype, source: Rank, tag: c_int, comm: Comm, last: $last
+        ) on comm, InBurst => |call| {
+            let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
+            let (outgoing, incoming) = (Data::new(sendbuf, sendcount, sendtype), Data::new(buf, count, datatype));
+            Exchange { outgoing, to, incoming: Some(incoming), from }.$method(call, last)
+        });
+
+        export!([$replacing] + c (
+            buf: Address, count: Count, datatype: Datatype, dest: Rank, sendtag: c_int, source: Rank, tag: c_int,
+            comm: Comm, last: $last
+        ) on comm, InBurst => |call| {
+            let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
+            Exchange { outgoing: Data::new(buf, count, datatype), to, incoming: None, from }.$method(call, last)
+        });
+    };
+}
+exchanges!(Sendrecv, Sendrecv_replace, Statuses, run);
+exchanges!(Isendrecv, Isendrecv_replace, Out<Request>, start);
+
+// These only close a burst, which may hold the very message that they look for.
+export!([Probe] (source: Rank, tag: c_int, comm: Comm, status: Statuses) on comm, Ordinary => |call| call.forward());
+export!([Iprobe] (
+    source: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses
+) on comm, Ordinary => |call| call.forward());
+export!([Barrier] (comm: Comm) on comm, Ordinary => |call| call.forward());
+
+export!([Mprobe] (
+    source: Rank, tag: c_int, comm: Comm, message: Out<Message>, status: Statuses
+) on comm, Ordinary => |call| call.forward().map(|()| probe::note_match(message, comm, source)));
+
+export!([Improbe] (
+    source: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, message: Out<Message>, status: Statuses
+) on comm, Ordinary => |call| {
+    call.forward()?;
+    if flag.get() != Some(0) {
+        probe::note_match(message, comm, source);
+    }
+    Ok(())
+});
+
+export!([Mrecv] + c (
+    buf: Address, count: Count, datatype: Datatype, matched: Out<Message>, status: Statuses
+) on probe::comm_of(Target::Matched(matched)), Ordinary => |call| {
+    message::receive(call, Data::new(buf, count, datatype), Target::Matched(matched), status)
+});
+
+export!([Imrecv] + c (
+    buf: Address, count: Count, datatype: Datatype, matched: Out<Message>, request: Out<Request>
+) on probe::comm_of(Target::Matched(matched)), Ordinary => |call| {
+    message::start(call, Receive, Data::new(buf, count, datatype), Target::Matched(matched), request)
+});
+
+export!([Psend_init = Direction::Pack, Precv_init = Direction::Unpack] (
+    buf: Address, partitions: c_int, count: i64, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm,
+    info: Info, request: Out<Request>
+) on comm, Ordinary => |call, direction| {
+    let (data, envelope) = (Data::new(buf, count, datatype), Envelope { peer, tag, comm });
+    partitioned::init(call, direction, (partitions, data), (envelope, info), request)
+});
+
+export!([Pready] (partition: c_int, request: Request) on world(), Ordinary => |call| {
+    partitioned::pack(call, request, std::iter::once(partition)).and_then(|()| call.forward())
+});
+
+export!([Pready_range] (low: c_int, high: c_int, request: Request) on world(), Ordinary => |call| {
+    partitioned::pack(call, request, low..=high).and_then(|()| call.forward())
+});
+
+export!([Pready_list] (length: c_int, list: Out<c_int>, request: Request) on world(), Ordinary => |call| {
+    let ready = (0..length.max(0) as usize).map_while(|index| list.get_at(index));
+    partitioned::pack(call, request, ready).and_then(|()| call.forward())
+});
+
+export!([Parrived] (request: Request, partition: c_int, flag: Out<c_int>) on world(), Ordinary => |call| {
+    call.forward()?;
+    if flag.get() == Some(0) { Ok(()) } else { partitioned::unpack(call, request, partition) }
+});

@@ -1,0 +1,77 @@
+//! The C symbols. Each call is one row of [`export!`], which gives it both its names, the panic boundary
+//! and the way onward to the library.
+
+mod boundary;
+mod lifecycle;
+mod messages;
+mod packing;
+mod requests;
+
+/// Exports calls that share a signature and a body.
+///
+/// ```text
+/// export!([Send = Mode::Standard, Ssend = Mode::Synchronous] + c (buf: Address, count: Count, ...)
+///     on comm, AnyCall => |call, mode| body);
+/// ```
+///
+/// Each name is exported after `MPI_` and, for Fortran bindings and profilers, after `PMPI_`. `+ c` adds the
+/// large-count forms, in which the type `Count` is 64 bits wide. The communicator after `on` has the handler
+/// for our errors, and what follows it is a [`boundary::Kind`].
+macro_rules! export {
+    ([$($name:ident $(= $value:expr)?),*] + c $arguments:tt on $comm:expr, $kind:ident => |$call:ident $(, $with:pat_param)?| $body:expr) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind, $call ($($with)?) $body } large);
+    };
+    ([$($name:ident $(= $value:expr)?),*] $arguments:tt on $comm:expr, $kind:ident => |$call:ident $(, $with:pat_param)?| $body:expr) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind, $call ($($with)?) $body } narrow);
+    };
+    (@each [$($name:ident $value:tt),*] $row:tt $forms:ident) => {$(
+        const _: () = {
+            static NARROW: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "\0"));
+            export!(@forms $forms $name $value $row);
+        };
+    )*};
+    (@forms narrow $name:ident $value:tt $row:tt) => {
+        export!(@form stringify!($name), std::ffi::c_int, &NARROW, None, $value $row);
+    };
+    (@forms large $name:ident $value:tt $row:tt) => {
+        export!(@forms narrow $name $value $row);
+        static LARGE: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "_c\0"));
+        export!(@form concat!(stringify!($name), "_c"), i64, &LARGE, Some(&NARROW), $value $row);
+    };
+    (@form $name:expr, $count:ty, $entry:expr, $narrow:expr, ($($value:expr)?)
+        { ($($argument:ident: $type:ty),*) $comm:expr, $kind:ident, $call:ident ($($with:pat_param)?) $body:expr }
+    ) => {
+        #[allow(clippy::too_many_arguments, clippy::useless_conversion, clippy::unnecessary_cast)]
+        const _: () = {
+            use $crate::exports::boundary::{self, Kind};
+            #[allow(unused_imports)]
+            use $crate::mpi::{Argument, Call, Code};
+
+            #[allow(dead_code)]
+            type Count = $count;
+
+            #[inline(never)]
+            #[allow(unused_variables)]
+            fn enter(profiled: bool, $($argument: $type),*) -> Code {
+                let $call = &Call { entry: $entry, narrow: $narrow, profiled };
+                let words = [$($argument.word()),*];
+                let Some(abi) = boundary::admit($call, Kind::$kind) else { return boundary::bypass($call, &words) };
+                $(let $argument = $argument.decode(abi);)*
+                let $call = &boundary::Entered { call: $call, words: &words };
+                $(let $with = $value;)?
+                boundary::guard($call, Kind::$kind, || $comm, || $body)
+            }
+
+            #[unsafe(export_name = concat!("MPI_", $name))]
+            extern "C" fn by_name($($argument: $type),*) -> Code {
+                enter(true, $($argument),*)
+            }
+
+            #[unsafe(export_name = concat!("PMPI_", $name))]
+            extern "C" fn by_shifted_name($($argument: $type),*) -> Code {
+                enter(false, $($argument),*)
+            }
+        };
+    };
+}
+use export;

@@ -1,0 +1,45 @@
+//! Packing and unpacking (MPI 4.1, sections 5.2 and 5.3).
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::mpi::{Address, Comm, Data, Datatype, Out, Result};
+use crate::route::Direction::{self, Pack, Unpack};
+use crate::route::pack::{Format, Packing};
+
+export!([Pack] + c (
+    buf: Address, count: Count, datatype: Datatype, packed: Address, size: Count, position: Out<Count>, comm: Comm
+) on comm, Ordinary => |call| {
+    pack(call, Pack, Format::Native(comm), Data::new(buf, count, datatype), (packed, size, position))
+});
+
+export!([Unpack] + c (
+    packed: Address, size: Count, position: Out<Count>, buf: Address, count: Count, datatype: Datatype, comm: Comm
+) on comm, Ordinary => |call| {
+    pack(call, Unpack, Format::Native(comm), Data::new(buf, count, datatype), (packed, size, position))
+});
+
+export!([Pack_external] + c (
+    name: Address, buf: Address, count: Count, datatype: Datatype, packed: Address, size: i64, position: Out<i64>
+) on world(), Ordinary => |call| {
+    pack(call, Pack, Format::External(name), Data::new(buf, count, datatype), (packed, size, position))
+});
+
+export!([Unpack_external] + c (
+    name: Address, packed: Address, size: i64, position: Out<i64>, buf: Address, count: Count, datatype: Datatype
+) on world(), Ordinary => |call| {
+    pack(call, Unpack, Format::External(name), Data::new(buf, count, datatype), (packed, size, position))
+});
+
+#[inline]
+fn pack<T: Copy + Into<i64> + TryFrom<i64>>(
+    call: &Entered,
+    direction: Direction,
+    format: Format,
+    data: Data,
+    (packed, size, position): (Address, T, Out<T>),
+) -> Result<()> {
+    let Some(mut at) = position.get().map(Into::into) else { return call.forward() };
+    let result = Packing { direction, format, data, packed, size: size.into() }.run(call, &mut at);
+    T::try_from(at).into_iter().for_each(|at| position.set(at));
+    result
+}

@@ -1,0 +1,93 @@
+//! Calls that take requests (MPI 4.1, sections 3.7 to 3.9).
+
+use std::ffi::c_int;
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::mpi::request::Manner::{self, Peek, Test, Wait};
+use crate::mpi::request::{Answers, Quorum, Requests};
+use crate::mpi::{Out, Request, Result, Statuses};
+use crate::p2p::complete::Completion;
+use crate::p2p::{self, burst, control, persistent};
+
+type Array = Out<Request>;
+type Int = Out<c_int>;
+
+export!([Wait] (request: Array, status: Statuses) on world(), Ordinary => |call| {
+    complete(call, (Quorum::One, Wait), Requests::new(request, 1), status, Answers::default())
+});
+
+export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Ordinary => |call| {
+    complete(call, (Quorum::One, Test), Requests::new(request, 1), status, Answers::flag(flag))
+});
+
+export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Ordinary => |call| {
+    Requests::temporary(std::iter::once(request), |array| {
+        complete(call, (Quorum::One, Peek), Some(array), status, Answers::flag(flag))
+    })
+});
+
+export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Ordinary => |call| {
+    let answers = Answers { number: Some(index), ..Answers::default() };
+    complete(call, (Quorum::Any, Wait), Requests::new(array, count), status, answers)
+});
+
+export!([Testany = Test, Request_get_status_any = Peek] (
+    count: c_int, array: Array, index: Int, flag: Int, status: Statuses
+) on world(), Ordinary => |call, manner| {
+    let answers = Answers { number: Some(index), ..Answers::flag(flag) };
+    complete(call, (Quorum::Any, manner), Requests::new(array, count), status, answers)
+});
+
+export!([Waitsome = Wait, Testsome = Test, Request_get_status_some = Peek] (
+    count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
+) on world(), Ordinary => |call, manner| {
+    let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
+    complete(call, (Quorum::Some, manner), Requests::new(array, count), statuses, answers)
+});
+
+export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Ordinary => |call| {
+    complete(call, (Quorum::All, Wait), Requests::new(array, count), statuses, Answers::default())
+});
+
+export!([Testall = Test, Request_get_status_all = Peek] (
+    count: c_int, array: Array, flag: Int, statuses: Statuses
+) on world(), Ordinary => |call, manner| {
+    complete(call, (Quorum::All, manner), Requests::new(array, count), statuses, Answers::flag(flag))
+});
+
+export!([Cancel] (request: Array) on world(), Ordinary => |call| match request.load() {
+    Some(handle) if p2p::is_tracking() => control::cancel(call, handle),
+    _ => call.forward(),
+});
+
+export!([Request_free] (request: Array) on world(), Ordinary => |call| match request.load() {
+    Some(mut handle) if p2p::is_tracking() => control::free(call, &mut handle).map(|()| request.store(handle)),
+    _ => call.forward(),
+});
+
+export!([Start] (request: Array) on world(), InBurst => |call| start(call, Requests::new(request, 1)));
+
+export!([Startall] (count: c_int, array: Array) on world(), InBurst => |call| start(call, Requests::new(array, count)));
+
+#[inline]
+fn complete(
+    call: &Entered,
+    (quorum, manner): (Quorum, Manner),
+    requests: Option<Requests>,
+    statuses: Statuses,
+    answers: Answers,
+) -> Result<()> {
+    let ours = (p2p::is_tracking() || !call.exists()) && answers.are_valid() && !statuses.is_invalid();
+    let Some(requests) = requests.filter(|_| ours) else { return call.forward() };
+    let report = Completion { call: **call, quorum, manner }.run(requests, statuses);
+    answers.write(&report.progress);
+    report.code.check()
+}
+
+fn start(call: &Entered, requests: Option<Requests>) -> Result<()> {
+    // We don't know where the library's own persistent sends go.
+    burst::close_all();
+    let ours = requests.filter(|_| p2p::is_tracking()).and_then(|requests| persistent::start(call, requests));
+    ours.unwrap_or_else(|| call.forward())
+}

@@ -1,0 +1,125 @@
+//! Borrowing one of the application's contexts, which it may reset or destroy at any time.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use super::driver::{CUDA_ERROR_DEINITIALIZED, CUcontext, DevicePointer};
+use super::pointer::{Owner, buffer_id};
+use super::{Error, Result, cuda};
+
+/// Our reference to a device's primary context.
+pub struct Retained(c_int);
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        // SAFETY: balances the retain that made `self`.
+        let _ = unsafe { cuda().cuDevicePrimaryCtxRelease_v2(self.0) };
+    }
+}
+
+pub fn current() -> Result<CUcontext> {
+    let mut context = CUcontext::default();
+    // SAFETY: only writes `context`.
+    unsafe { cuda().cuCtxGetCurrent(&mut context) }?;
+    Ok(context)
+}
+
+/// The owner's context. For memory that has none: the caller's, if that is on the right device, so that
+/// we follow its default stream, and otherwise the device's primary one.
+pub fn choose(owner: Owner) -> Result<(CUcontext, Option<Retained>)> {
+    if owner.context != CUcontext::default() {
+        return Ok((owner.context, None));
+    }
+    let (mut context, mut device, mut current_device) = (current()?, 0, 0);
+    // SAFETY: these only write their results.
+    unsafe {
+        cuda().cuDeviceGet(&mut device, owner.ordinal)?;
+        if context != CUcontext::default()
+            && cuda().cuCtxGetDevice(&mut current_device).is_ok()
+            && current_device == device
+        {
+            return Ok((context, None));
+        }
+        cuda().cuDevicePrimaryCtxRetain(&mut context, device)?;
+    }
+    Ok((context, Some(Retained(device))))
+}
+
+/// Keeps a context current on this thread, and puts back the application's on drop.
+pub struct Entered {
+    pushed: bool,
+}
+
+impl Entered {
+    fn new(handle: CUcontext) -> Result<Self> {
+        let pushed = current()? != handle;
+        if pushed {
+            // SAFETY: callers have just seen live memory of this context.
+            unsafe { cuda().cuCtxPushCurrent_v2(handle) }?;
+        }
+        Ok(Self { pushed })
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: balances the push.
+        let pop = || unsafe { cuda().cuCtxPopCurrent_v2(&mut CUcontext::default()) };
+        if self.pushed {
+            let _ = pop().or_else(|_| pop());
+        }
+    }
+}
+
+/// One life of a context. A reset keeps the handle but destroys our streams, modules and memory, so a
+/// small allocation serves as a witness: while it is there, so are they.
+pub struct Context {
+    pub handle: CUcontext,
+    witness: DevicePointer,
+    witness_id: u64,
+    retained: OnceLock<Retained>,
+}
+
+impl Context {
+    pub fn new(handle: CUcontext) -> Result<Self> {
+        let (_entered, mut witness) = (Entered::new(handle)?, 0);
+        // SAFETY: only writes `witness`.
+        unsafe { cuda().cuMemAlloc_v2(&mut witness, 1) }?;
+        let witness_id = buffer_id(cuda(), witness).inspect_err(|_| {
+            // SAFETY: allocated just above.
+            let _ = unsafe { cuda().cuMemFree_v2(witness) };
+        })?;
+        Ok(Self { handle, witness, witness_id, retained: OnceLock::new() })
+    }
+
+    /// Holds on to a reference for as long as we have anything in the context. One is enough.
+    pub fn keep(&self, retained: Option<Retained>) {
+        if let Some(retained) = retained {
+            let _ = self.retained.set(retained);
+        }
+    }
+
+    /// A query that fails is no proof of death, unless the driver has shut down.
+    pub fn is_alive(&self) -> bool {
+        buffer_id(cuda(), self.witness)
+            .map_or_else(|failure| failure.status != CUDA_ERROR_DEINITIALIZED, |id| id == self.witness_id)
+    }
+
+    pub fn enter(&self) -> Result<Entered> {
+        if self.is_alive() { Entered::new(self.handle) } else { Err(Error::ContextLost) }
+    }
+
+    /// Runs `release`, unless what it would release died with the context.
+    pub fn release<E>(&self, release: impl FnOnce() -> std::result::Result<(), E>) {
+        if let Ok(_entered) = self.enter() {
+            let _ = release();
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the witness is ours, and this is its last use.
+        self.release(|| unsafe { cuda().cuMemFree_v2(self.witness) });
+    }
+}

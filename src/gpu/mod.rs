@@ -1,0 +1,131 @@
+//! The CUDA side: what kind of memory a pointer is, staging slabs, and running batches of copies.
+//!
+//! Nothing here initialises the driver, and a context is touched only after the application has shown us
+//! memory that belongs to it. Addresses are taken on trust, as in `mpi`.
+
+mod context;
+pub mod driver;
+mod pointer;
+mod queue;
+mod ranges;
+mod slab;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::config;
+use context::Context;
+use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
+pub use pointer::{Allocation, Owner, find_allocation, is_initialised};
+pub use queue::Queue;
+use queue::{Kernels, Lane};
+pub use slab::Lease;
+use slab::{Kind, Pool};
+use tables::TableCache;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Driver(#[from] Failure),
+    #[error("the CUDA context of a buffer was reset or destroyed while the buffer was in use")]
+    ContextLost,
+    #[error("{0} thread blocks are more than one kernel launch can run")]
+    TooLarge(u64),
+}
+
+impl Error {
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Driver(Failure { status: CUDA_ERROR_OUT_OF_MEMORY, .. }))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+static DRIVER: LazyLock<Option<Driver>> = LazyLock::new(|| {
+    Driver::load()
+        .inspect_err(|error| log::debug!("no CUDA driver, so all memory is host memory: {error}"))
+        .ok()
+});
+
+/// Loads the driver's library, if this node has one.
+pub fn has_driver() -> bool {
+    DRIVER.is_some()
+}
+
+/// For code that runs only once a pointer has been found to be device memory.
+fn cuda() -> &'static Driver {
+    DRIVER.as_ref().expect("device memory implies a driver")
+}
+
+/// What we keep in one of the application's contexts.
+pub struct Gpu {
+    context: Arc<Context>,
+    kernels: Mutex<Option<Arc<Kernels>>>,
+    /// Streams that no thread is using. Each thread takes its own, so none waits for another's copies.
+    idle_lanes: Mutex<Vec<Lane>>,
+    pinned: Arc<Pool>,
+    /// Messages that wait on the device for as long as the library needs.
+    messages: Arc<Pool>,
+    /// Tables and scratch space, kept apart so that pending messages can't starve a launch.
+    work: Arc<Pool>,
+    tables: Mutex<TableCache>,
+}
+
+static GPUS: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
+
+impl Gpu {
+    /// The state for the context in which kernels can reach memory of this owner.
+    pub fn of(owner: Owner) -> Result<Arc<Self>> {
+        let (handle, retained) = context::choose(owner)?;
+        let find = |gpus: &[Arc<Self>]| {
+            gpus.iter().find(|gpu| gpu.context.handle == handle && gpu.context.is_alive()).cloned()
+        };
+        let known = find(&GPUS.read());
+        let gpu = match known {
+            Some(gpu) => gpu,
+            None => {
+                let mut gpus = GPUS.write();
+                gpus.retain(|gpu| gpu.context.is_alive());
+                find(&gpus).map_or_else(|| Self::new(handle).inspect(|gpu| gpus.push(gpu.clone())), Ok)?
+            }
+        };
+        gpu.context.keep(retained);
+        Ok(gpu)
+    }
+
+    fn new(handle: driver::CUcontext) -> Result<Arc<Self>> {
+        let (context, limit) = (Arc::new(Context::new(handle)?), config::get().slab_limit);
+        Ok(Arc::new(Self {
+            kernels: Mutex::default(),
+            idle_lanes: Mutex::default(),
+            pinned: Pool::new(&context, Kind::Pinned, limit),
+            messages: Pool::new(&context, Kind::Device, limit / 2),
+            work: Pool::new(&context, Kind::Device, limit / 2),
+            tables: Mutex::new(TableCache::new(limit / 8)),
+            context,
+        }))
+    }
+
+    pub fn is_current(&self) -> bool {
+        context::current().is_ok_and(|current| current == self.context.handle)
+    }
+
+    /// Host memory that this GPU's kernels can reach. `None` past the cap, or if the driver refuses.
+    pub fn lease_pinned(&self, bytes: u64) -> Option<Lease> {
+        self.pinned.lease(bytes)
+    }
+
+    /// As [`Self::lease_pinned`], on the device.
+    pub fn lease_device(&self, bytes: u64) -> Option<Lease> {
+        self.messages.lease(bytes)
+    }
+}
+
+/// Gives everything back to the driver, once the last user of each context is gone.
+pub fn release_all() {
+    GPUS.write().clear();
+}

@@ -1,0 +1,74 @@
+//! The MPI library underneath: finding it, its ABI, and typed calls into it.
+//!
+//! Calls here take [`Address`]es and handles on trust, as MPI does. Each comes from the application's own
+//! arguments, or from staging that its owner keeps alive until the library is done with it. Calls that we
+//! make for ourselves use the `PMPI_` names, so a profiler sees only what the application did.
+
+pub mod abi;
+pub mod attribute;
+pub mod comm;
+pub mod datatype;
+mod entry;
+mod error;
+pub mod message;
+pub mod request;
+mod status;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+pub use abi::{Abi, Comm, Datatype, Info, Message, Request};
+pub use datatype::Data;
+pub(crate) use entry::pmpi;
+pub use entry::{Argument, Call, Entry, Out};
+pub use error::{Class, Code, Error, Result, forget_error_codes};
+pub use status::{Status, Statuses};
+
+/// A buffer argument: host or device memory, or a constant such as `MPI_BOTTOM`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+/// A rank in some communicator, or a constant such as `MPI_ANY_SOURCE`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Rank(pub c_int);
+
+static ABI: OnceLock<Abi> = OnceLock::new();
+
+/// The library's ABI, if one is loaded and we know it.
+pub fn detect() -> Option<&'static Abi> {
+    ABI.get().or_else(|| {
+        // SAFETY: `symbols::data` is a plain lookup.
+        let abi = unsafe { Abi::detect(symbols::data) }?;
+        Some(ABI.get_or_init(|| abi))
+    })
+}
+
+/// For code that runs only after [`detect`] has succeeded, which is everything below the exports.
+#[inline]
+pub fn abi() -> &'static Abi {
+    ABI.get().expect("exports check the ABI first")
+}
+
+/// Whether the library says that it takes CUDA device pointers.
+pub fn is_cuda_aware() -> bool {
+    /// MPICH's `MPIX_GPU_SUPPORT_CUDA`.
+    const CUDA: c_int = 0;
+    static QUERY: Entry = Entry::new("PMPIX_GPU_query_support\0");
+    if let Some(address) = symbols::next(c"MPIX_Query_cuda_support") {
+        // SAFETY: Open MPI and MPICH declare it so.
+        return unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address)() } != 0;
+    }
+    let mut supported: c_int = 0;
+    Call::own(&QUERY).invoke([CUDA.word(), (&mut supported).word()]).is_ok() && supported != 0
+}
+
+pub fn thread_level() -> Result<c_int> {
+    let mut level = 0;
+    pmpi!(Query_thread(&mut level))?;
+    Ok(level)
+}

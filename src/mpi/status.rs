@@ -1,0 +1,111 @@
+//! Statuses, singly and in the arrays that completion calls fill.
+
+use std::ffi::c_int;
+
+use super::{Argument, Code, Rank, abi, pmpi};
+
+/// Room for any ABI's `MPI_Status`. The default counts no bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(8))]
+pub struct Status([c_int; 8]);
+
+impl Status {
+    /// What the library reports for a null request.
+    pub fn empty() -> Self {
+        let (mut status, abi) = (Self::default(), abi());
+        status.0[abi.status.source] = abi.any_source;
+        status.0[abi.status.tag] = abi.any_tag;
+        status
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.source().0 == abi().any_source && self.tag() == abi().any_tag && !self.is_cancelled()
+    }
+
+    pub fn source(&self) -> Rank {
+        Rank(self.0[abi().status.source])
+    }
+
+    pub fn tag(&self) -> c_int {
+        self.0[abi().status.tag]
+    }
+
+    pub fn error(&self) -> Code {
+        Code(self.0[abi().status.error])
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        let mut flag: c_int = 0;
+        pmpi!(Test_cancelled(self, &mut flag)).is_ok() && flag != 0
+    }
+
+    /// The bytes that arrived.
+    pub fn bytes(&self) -> u64 {
+        let mut bytes = 0i64;
+        if self.is_cancelled() || pmpi!(Get_elements_x(self, abi().byte, &mut bytes)).is_err() {
+            return 0;
+        }
+        bytes.max(0) as u64
+    }
+}
+
+/// A status argument: one status or an array in the library's layout, or the constant that ignores them.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Statuses(*mut c_int);
+
+impl Argument for Statuses {
+    fn word(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Statuses {
+    pub fn ignored() -> Self {
+        Self(abi().status_ignore as *mut c_int)
+    }
+
+    /// Lends `body` these statuses or, if they are ignored, `count` temporary ones.
+    pub fn or_temporary<T>(self, count: usize, body: impl FnOnce(Self) -> T) -> T {
+        if !self.is_ignored() {
+            return body(self);
+        }
+        let mut room: smallvec::SmallVec<[Status; 2]> = smallvec::smallvec![Status::default(); count];
+        body(Self(room.as_mut_ptr().cast()))
+    }
+
+    /// Null where that is not how statuses are ignored: a mistake for the library to report.
+    pub fn is_invalid(self) -> bool {
+        self.0.is_null() && abi().status_ignore != 0
+    }
+
+    fn is_ignored(self) -> bool {
+        self.0 as usize == abi().status_ignore
+    }
+
+    fn with_fields<T>(self, index: usize, use_fields: impl FnOnce(&mut [c_int]) -> T) -> Option<T> {
+        let size = abi().status.size;
+        // SAFETY: the pointer is the application's or `or_temporary`'s, and callers stay within the count
+        // that came with it.
+        let fields = || unsafe { std::slice::from_raw_parts_mut(self.0.add(index * size), size) };
+        (!self.is_ignored() && !self.0.is_null()).then(|| use_fields(fields()))
+    }
+
+    pub fn get(self, index: usize) -> Status {
+        let mut status = Status::default();
+        self.with_fields(index, |fields| status.0[..fields.len()].copy_from_slice(fields));
+        status
+    }
+
+    /// Leaves the error field alone, as MPI does unless it returns `MPI_ERR_IN_STATUS`.
+    pub fn set(self, index: usize, mut status: Status) {
+        self.with_fields(index, |fields| {
+            status.0[abi().status.error] = fields[abi().status.error];
+            fields.copy_from_slice(&status.0[..fields.len()]);
+        });
+    }
+
+    pub fn set_error(self, index: usize, code: Code) {
+        self.with_fields(index, |fields| fields[abi().status.error] = code.0);
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds the library's symbols, past our own.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::OnceLock;
+
+fn lookup(scope: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: `scope` is a pseudo-handle or comes from dlopen and is never closed.
+    Some(unsafe { libc::dlsym(scope, name.as_ptr()) } as usize).filter(|address| *address != 0)
+}
+
+/// The next definition of a function after ours.
+pub fn next(name: &CStr) -> Option<usize> {
+    lookup(libc::RTLD_NEXT, name).or_else(|| in_library(name))
+}
+
+/// A variable, which the executable may have copied into itself.
+pub fn data(name: &CStr) -> Option<usize> {
+    lookup(libc::RTLD_DEFAULT, name).or_else(|| in_library(name))
+}
+
+pub fn library_is_loaded() -> bool {
+    next(c"PMPI_Init").is_some()
+}
+
+pub fn in_same_object(a: usize, b: usize) -> bool {
+    let base = |address: usize| {
+        // SAFETY: `Dl_info` is plain data, and dladdr only writes it.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address as *const c_void, &mut info);
+            info.dli_fbase
+        }
+    };
+    base(a) == base(b)
+}
+
+/// Searches a `libmpi` that is outside the global scope, as mpi4py loads it.
+fn in_library(name: &CStr) -> Option<usize> {
+    static HANDLE: OnceLock<usize> = OnceLock::new();
+    let theirs = |address: &usize| !in_same_object(*address, in_library as *const () as usize);
+    let handle = HANDLE.get().or_else(|| {
+        let found = loaded_mpi_libraries().into_iter().find_map(|path| {
+            // SAFETY: with RTLD_NOLOAD nothing is loaded, so no constructor runs.
+            let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+            (!handle.is_null() && lookup(handle, c"PMPI_Init").filter(theirs).is_some()).then_some(handle)
+        })?;
+        Some(HANDLE.get_or_init(|| found as usize))
+    })?;
+    lookup(*handle as *mut c_void, name).filter(theirs)
+}
+
+fn loaded_mpi_libraries() -> Vec<CString> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid `info`, and `paths` is the vector below.
+        let (path, paths) =
+            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
+        if path.to_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|file| file.starts_with(b"libmpi"))
+        {
+            paths.push(path.to_owned());
+        }
+        0
+    }
+    let mut paths = Vec::new();
+    // SAFETY: `visit` matches the callback's contract.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut paths).cast()) };
+    paths
+}

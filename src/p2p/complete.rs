@@ -1,0 +1,347 @@
+//! The `Wait`, `Test` and `Request_get_status` families (MPI 4.1, section 3.7).
+//!
+//! The library makes the same call on an array in which our requests are replaced by its own, so statuses,
+//! errors and handlers are its own too. We then unpack for those that it completed.
+
+use std::ffi::c_int;
+
+use smallvec::SmallVec;
+
+use super::operation::{Operation, Outcome};
+use super::table::{self, State, Table};
+use super::{burst, progress};
+use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
+use crate::mpi::{Call, Class, Code, Comm, Error, Request, Statuses, abi};
+
+#[derive(Clone, Copy)]
+pub struct Completion {
+    pub call: Call,
+    pub quorum: Quorum,
+    pub manner: Manner,
+}
+
+/// One look at the array.
+#[derive(Default)]
+struct Round {
+    /// What the library is given.
+    substitutes: SmallVec<[Request; 2]>,
+    claimed: SmallVec<[Claim; 1]>,
+    /// Ours that were complete already.
+    done: SmallVec<[(usize, Comm, Outcome); 1]>,
+    joins: Vec<usize>,
+    busy: bool,
+    /// Another call is completing one of them.
+    contested: Option<Comm>,
+}
+
+struct Claim {
+    index: usize,
+    comm: Comm,
+    number: u64,
+    operation: Box<Operation>,
+    complete: bool,
+}
+
+/// A failure that the library doesn't know of, with the place of its status.
+type Failure = (usize, Comm, Error);
+
+impl Completion {
+    pub fn own(quorum: Quorum, manner: Manner) -> Self {
+        Self { call: quorum.call(manner), quorum, manner }
+    }
+
+    pub fn run(self, requests: Requests, statuses: Statuses) -> Report {
+        let mut advanced = false;
+        loop {
+            let round = Round::gather(&mut table::lock(), requests, self.quorum);
+            if let Some(comm) = round.contested {
+                round.release(requests);
+                let error =
+                    Error::new(Class::Request, "a request is in the array twice, or in use by another call");
+                return Report { code: error.raise(self.call.name(), comm), progress: Progress::Pending };
+            }
+            let unready = round.busy || !round.joins.is_empty();
+            if round.claimed.is_empty() && round.done.is_empty() && !unready {
+                return self.quorum.complete(&self.call, self.manner, requests, statuses);
+            }
+            // Joins and bursts have no request for the library, so they are advanced before it is asked.
+            let abandoned = round.done.iter().any(|(.., outcome)| outcome.abandoned);
+            if unready && !abandoned && (!advanced || self.wants_all()) {
+                let (joins, busy) = (round.joins.clone(), round.busy);
+                round.release(requests);
+                if advanced && self.manner != Manner::Wait {
+                    return Report { code: Code::SUCCESS, progress: Progress::Pending };
+                }
+                joins.into_iter().for_each(|index| self.advance_join(requests.get(index)));
+                if busy {
+                    burst::close_all();
+                    std::thread::yield_now();
+                }
+                advanced = true;
+                continue;
+            }
+            let count = self.quorum.statuses(requests.len());
+            let report = statuses.or_temporary(count, |statuses| self.ask(round, requests, statuses));
+            if self.manner != Manner::Wait
+                || report.progress != Progress::Pending
+                || report.code != Code::SUCCESS
+            {
+                return report;
+            }
+            advanced = false;
+        }
+    }
+
+    fn wants_all(&self) -> bool {
+        matches!(self.quorum, Quorum::One | Quorum::All)
+    }
+
+    fn advance_join(&self, handle: Request) {
+        let mut table = table::lock();
+        let Some(State::Joined(parts)) = table.get(handle).map(|slot| &slot.state) else { return };
+        let mut parts = parts.clone();
+        table.set(handle, State::Claimed(parts.iter().copied().collect()));
+        drop(table);
+        let manner =
+            if self.manner == Manner::Wait && self.wants_all() { Manner::Wait } else { Manner::Test };
+        let outcome = Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
+            let Report { code, progress } = Requests::temporary(parts.clone().into_iter(), |array| {
+                let report = Self::own(Quorum::All, manner).run(array, statuses);
+                parts = array.iter().collect();
+                report
+            });
+            let errors = (0..parts.len()).map(|place| statuses.get(place).error());
+            let first =
+                || errors.into_iter().find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
+            let error = (code != Code::SUCCESS).then(first).map(Error::Raised);
+            (progress == Progress::All || error.is_some()).then(|| Outcome {
+                status: statuses.get(0),
+                error,
+                abandoned: false,
+            })
+        });
+        if outcome.as_ref().is_some_and(|outcome| outcome.error.is_some()) {
+            super::control::give_up(&parts);
+        }
+        table::lock().set(handle, outcome.map_or(State::Joined(parts), State::Done));
+    }
+
+    /// Asks the library about the round's substitutes, and adds what we know.
+    fn ask(&self, mut round: Round, requests: Requests, statuses: Statuses) -> Report {
+        let unready = round.busy || !round.joins.is_empty();
+        let mut report =
+            if self.wants_all() && requests.len() > 1 && round.done.iter().any(|done| done.2.abandoned) {
+                for (place, request) in requests.iter().enumerate() {
+                    statuses.set_error(place, Code(if request.is_null() { 0 } else { abi().err_pending }));
+                }
+                Report { code: Code(abi().err_in_status), progress: Progress::Pending }
+            } else {
+                let impatient = unready || (self.quorum == Quorum::Some && !round.done.is_empty());
+                let this = if impatient && self.manner == Manner::Wait {
+                    Self::own(self.quorum, Manner::Test)
+                } else {
+                    *self
+                };
+                Requests::temporary(round.substitutes.clone().into_iter(), |array| {
+                    let report = self.quorum.complete(&this.call, this.manner, array, statuses);
+                    round.substitutes = array.iter().collect();
+                    report
+                })
+            };
+        let mut failures = self.settle(&mut round, &report, requests, statuses);
+        if unready && report.progress == Progress::Idle {
+            report.progress = Progress::Pending;
+        }
+        self.report_done(&round, &mut report, requests, statuses, &mut failures);
+        if let Some((_, comm, error)) = failures.first() {
+            report.code =
+                self.fail(&report, requests, statuses, &failures, error.raise(self.call.name(), *comm));
+        }
+        report
+    }
+
+    /// Delivers for the claims that the library completed, and updates the table and the array.
+    fn settle(
+        &self,
+        round: &mut Round,
+        report: &Report,
+        requests: Requests,
+        statuses: Statuses,
+    ) -> Vec<Failure> {
+        let in_status = self.is_in_status(report.code);
+        let mut places =
+            vec![None; if let Progress::These(_) = report.progress { requests.len() } else { 0 }];
+        if let Progress::These(indices) = &report.progress {
+            indices.iter().enumerate().for_each(|(place, index)| places[*index as usize] = Some(place));
+        }
+        let place_of = |index: usize| match report.progress {
+            Progress::These(_) => places[index],
+            _ if self.quorum == Quorum::All && in_status => {
+                Some(index).filter(|_| statuses.get(index).error().0 != abi().err_pending)
+            }
+            Progress::All => Some(index),
+            _ => None,
+        };
+        for claim in &mut round.claimed {
+            let place = place_of(claim.index);
+            let freed = round.substitutes[claim.index].is_null();
+            claim.complete =
+                if claim.operation.lasting || self.manner == Manner::Peek { place.is_some() } else { freed };
+            if let Some(place) = place.filter(|_| claim.complete) {
+                claim.operation.outcome.status = statuses.get(place);
+            }
+        }
+        let number = round.claimed.last().map_or(0, |claim| claim.number);
+        let complete = round.claimed.iter_mut().filter(|claim| claim.complete);
+        progress::deliver(complete.map(|claim| &mut *claim.operation), number);
+
+        let (mut failures, mut table) = (Vec::new(), table::lock());
+        for (index, substitute) in round.substitutes.iter().enumerate() {
+            if *substitute != requests.get(index) && table.get(requests.get(index)).is_none() {
+                requests.set(index, *substitute);
+            }
+        }
+        for Claim { index, comm, mut operation, complete, .. } in round.claimed.drain(..) {
+            if let Some(error) = operation.outcome.error.as_mut().filter(|_| complete) {
+                failures.push((place_of(index).unwrap_or(0), comm, self.take_error(error)));
+            }
+            if complete && self.manner != Manner::Peek {
+                requests.set(index, table.finish(requests.get(index)));
+            } else {
+                table.set(requests.get(index), State::Active(operation));
+            }
+        }
+        failures
+    }
+
+    /// A peek leaves the error for the completion, but the handler runs only once.
+    fn take_error(&self, error: &mut Error) -> Error {
+        let taken = error.clone();
+        if self.manner == Manner::Peek {
+            *error = Error::Raised(error.code(self.call.name()));
+        }
+        taken
+    }
+
+    fn report_done(
+        &self,
+        round: &Round,
+        report: &mut Report,
+        requests: Requests,
+        statuses: Statuses,
+        failures: &mut Vec<Failure>,
+    ) {
+        let in_status = self.is_in_status(report.code);
+        if round.done.is_empty() || (self.wants_all() && report.progress != Progress::All && !in_status) {
+            return;
+        }
+        let mut table = table::lock();
+        for (index, comm, outcome) in &round.done {
+            let place = match &mut report.progress {
+                _ if self.wants_all() => *index,
+                Progress::These(indices) => {
+                    indices.push(*index as c_int);
+                    indices.len() - 1
+                }
+                other => {
+                    *other = Progress::These(smallvec::smallvec![*index as c_int]);
+                    0
+                }
+            };
+            statuses.set(place, outcome.status);
+            if in_status {
+                statuses.set_error(place, Code::SUCCESS);
+            }
+            let handle = requests.get(*index);
+            if let Some(State::Done(Outcome { error: Some(error), .. })) =
+                table.get(handle).map(|slot| &mut slot.state)
+            {
+                failures.push((place, *comm, self.take_error(error)));
+            }
+            if self.manner != Manner::Peek {
+                requests.set(*index, table.finish(handle));
+            }
+        }
+    }
+
+    fn is_in_status(&self, code: Code) -> bool {
+        code != Code::SUCCESS
+            && matches!(self.quorum, Quorum::Some | Quorum::All)
+            && code.class() == abi().err_in_status
+    }
+
+    /// The call's code, given that of the first failure.
+    fn fail(
+        &self,
+        report: &Report,
+        requests: Requests,
+        statuses: Statuses,
+        failures: &[Failure],
+        first: Code,
+    ) -> Code {
+        if matches!(self.quorum, Quorum::One | Quorum::Any) {
+            return if report.code == Code::SUCCESS { first } else { report.code };
+        }
+        if !self.is_in_status(report.code) {
+            let reported =
+                if let Progress::These(indices) = &report.progress { indices.len() } else { requests.len() };
+            (0..reported).for_each(|place| statuses.set_error(place, Code::SUCCESS));
+        }
+        for (place, _, error) in failures {
+            let same = matches!((error, &failures[0].2), (Error::Fault(a), Error::Fault(b)) if a == b);
+            statuses.set_error(*place, if same { first } else { error.code(self.call.name()) });
+        }
+        Code(abi().err_in_status)
+    }
+}
+
+impl Round {
+    fn gather(table: &mut Table, requests: Requests, quorum: Quorum) -> Self {
+        let (mut round, null) = (Self::default(), abi().request_null);
+        if quorum == Quorum::Any {
+            round.done.extend(requests.iter().enumerate().find_map(|(index, handle)| {
+                let slot = table.get(handle)?;
+                let State::Done(outcome) = &slot.state else { return None };
+                Some((index, slot.comm, outcome.clone()))
+            }));
+            if !round.done.is_empty() {
+                return round;
+            }
+        }
+        round.substitutes.reserve(requests.len());
+        for (index, handle) in requests.iter().enumerate() {
+            let Some(slot) = table.get(handle).filter(|slot| !matches!(slot.state, State::Inactive)) else {
+                round.substitutes.push(handle);
+                continue;
+            };
+            round.substitutes.push(null);
+            match &slot.state {
+                State::Active(operation) => {
+                    round.substitutes[index] = operation.inner;
+                    let claimed = State::Claimed(smallvec::smallvec![operation.inner]);
+                    if let State::Active(operation) = std::mem::replace(&mut slot.state, claimed) {
+                        round.claimed.push(Claim {
+                            index,
+                            comm: slot.comm,
+                            number: slot.number,
+                            operation,
+                            complete: false,
+                        });
+                    }
+                }
+                State::Done(outcome) => round.done.push((index, slot.comm, outcome.clone())),
+                State::Joined(_) => round.joins.push(index),
+                State::Claimed(_) => round.contested = Some(slot.comm),
+                State::Busy | State::Inactive => round.busy = true,
+            }
+        }
+        round
+    }
+
+    fn release(self, requests: Requests) {
+        let mut table = table::lock();
+        for claim in self.claimed {
+            table.set(requests.get(claim.index), State::Active(claim.operation));
+        }
+    }
+}

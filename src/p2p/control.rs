@@ -1,0 +1,85 @@
+//! `MPI_Cancel` and `MPI_Request_free` (MPI 4.1, sections 3.7.3 and 3.8.4).
+
+use parking_lot::MutexGuard;
+
+use super::table::{self, State, Table};
+use super::{burst, progress};
+use crate::mpi::{Argument, Call, Class, Error, Request, Result, abi, pmpi};
+
+/// Locks the table once none of our threads has the request.
+fn lock_when_settled(handle: Request) -> MutexGuard<'static, Table> {
+    loop {
+        let mut table = table::lock();
+        if !table.get(handle).is_some_and(|slot| matches!(slot.state, State::Busy)) {
+            return table;
+        }
+        drop(table);
+        burst::close_all();
+        std::thread::yield_now();
+    }
+}
+
+pub fn cancel(call: &Call, handle: Request) -> Result<()> {
+    let mut table = lock_when_settled(handle);
+    let Some(slot) = table.get(handle) else {
+        drop(table);
+        return handle.cancel(call);
+    };
+    match std::mem::replace(&mut slot.state, State::Busy) {
+        // It stays busy meanwhile, or a sweep could free the library's request.
+        State::Active(operation) => {
+            let result = MutexGuard::unlocked(&mut table, || operation.inner.cancel(call));
+            table.set(handle, State::Active(operation));
+            result
+        }
+        state => {
+            let parts = match &state {
+                State::Joined(parts) => parts.clone(),
+                State::Claimed(parts) => parts.to_vec(),
+                State::Inactive => vec![handle],
+                _ => Vec::new(),
+            };
+            slot.state = state;
+            drop(table);
+            let cancel = |part: Request| if part == handle { part.cancel(call) } else { cancel(call, part) };
+            parts.into_iter().filter(|part| !part.is_null()).try_for_each(cancel)
+        }
+    }
+}
+
+/// Frees the request, and lets its operation run on.
+pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
+    let mut table = lock_when_settled(*handle);
+    if table.get(*handle).is_some_and(|slot| matches!(slot.state, State::Claimed(_))) {
+        return Err(Error::new(Class::Request, "another call is completing the request"));
+    }
+    let slot = table.remove(*handle);
+    drop(table);
+    let Some(slot) = slot else { return call.invoke([handle.word()]) };
+    let mut ours_to_free = slot.plan.is_some();
+    match slot.state {
+        State::Active(operation) => {
+            ours_to_free &= !operation.lasting;
+            progress::adopt(operation);
+        }
+        State::Joined(parts) if slot.plan.is_none() => give_up(&parts),
+        _ => {}
+    }
+    if let Some(plan) = &slot.plan {
+        plan.parts().iter().try_for_each(|part| free_own(*part))?;
+    }
+    if ours_to_free {
+        return call.invoke([handle.word()]);
+    }
+    *handle = abi().request_null;
+    Ok(())
+}
+
+pub fn free_own(mut handle: Request) -> Result<()> {
+    free(&pmpi!(Request_free), &mut handle)
+}
+
+/// Leaves the unfinished parts of a join to end by themselves.
+pub fn give_up(parts: &[Request]) {
+    parts.iter().filter(|part| !part.is_null()).for_each(|part| _ = free_own(*part));
+}

@@ -1,0 +1,37 @@
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+macro_rules! counters {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Counter { $($variant),* }
+        const NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+counters! {
+    OneShot = "oneshot",
+    Staged = "staged",
+    Device = "device",
+    KernelLaunches = "kernel_launches",
+    DeviceAllocations = "device_allocations",
+    PinnedAllocations = "pinned_allocations",
+    PageableAllocations = "pageable_allocations",
+    TableUploads = "table_uploads",
+    TypesDecoded = "types_decoded",
+    Bursts = "bursts",
+}
+
+static COUNTS: [AtomicU64; NAMES.len()] = [const { AtomicU64::new(0) }; NAMES.len()];
+
+impl Counter {
+    #[inline]
+    pub fn add(self) {
+        COUNTS[self as usize].fetch_add(1, Relaxed);
+    }
+}
+
+pub fn counters_line() -> String {
+    let pairs = NAMES.iter().zip(&COUNTS).map(|(name, count)| format!("{name}={}", count.load(Relaxed)));
+    pairs.collect::<Vec<_>>().join(" ")
+}

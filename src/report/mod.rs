@@ -1,0 +1,37 @@
+//! What we tell the user: messages on stderr, labelled with the rank, and counters.
+#![forbid(unsafe_code)]
+
+mod counters;
+
+use std::io::Write;
+use std::sync::OnceLock;
+
+pub use counters::{Counter, counters_line};
+
+static RANK: OnceLock<i32> = OnceLock::new();
+
+struct Stderr;
+
+impl log::Log for Stderr {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        // A program that uses only sessions has no world rank.
+        let who = RANK.get().map_or_else(|| format!("pid {}", std::process::id()), i32::to_string);
+        // One write, so that the lines of different ranks don't mix.
+        let _ = std::io::stderr().write_all(format!("[tempi {who}] {}\n", record.args()).as_bytes());
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_logging(level: log::LevelFilter) {
+    let _ = log::set_logger(&Stderr);
+    log::set_max_level(level);
+}
+
+pub fn set_rank(rank: i32) {
+    let _ = RANK.set(rank);
+}

@@ -1,0 +1,129 @@
+//! `MPI_Pack`, `MPI_Unpack` and their external forms (MPI 4.1, sections 5.2 and 5.3).
+//!
+//! The libraries' own packed format is the typemap's bytes in order, so the two can be mixed.
+
+use std::ffi::c_int;
+
+use super::buffer::{Buffer, Home};
+use super::staging::Spot;
+use super::{Direction, Leg, Mirror, carry, policy};
+use crate::gpu;
+use crate::layout::{Bytes, Layout};
+use crate::mpi::{Address, Argument, Call, Class, Comm, Data, Error, Result, abi};
+
+/// From this size on, the driver's own copy to pageable memory beats a detour through a pinned slab.
+const DRIVER_COPIES: Bytes = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Native(Comm),
+    /// With the name of the representation.
+    External(Address),
+}
+
+/// The arguments of one call.
+#[derive(Clone, Copy)]
+pub struct Packing {
+    pub direction: Direction,
+    pub format: Format,
+    pub data: Data,
+    pub packed: Address,
+    pub size: i64,
+}
+
+impl Packing {
+    pub fn run(self, call: &Call, position: &mut i64) -> Result<()> {
+        let native = matches!(self.format, Format::Native(_));
+        let too_large = native && !call.takes_large_counts() && self.size > c_int::MAX.into();
+        let ours =
+            policy::get().is_some_and(|policy| !(native && policy.leave_pack)) && gpu::is_initialised();
+        if !(ours || too_large) || self.size < 0 || self.packed.0 == 0 || policy::leaves(self.data.datatype)?
+        {
+            return self.by_library(call, position);
+        }
+        let Some(buffer) = Buffer::anywhere(self.data, self.comm())? else {
+            return self.by_library(call, position);
+        };
+        let room = self.size.saturating_sub(*position).max(0) as Bytes;
+        // In external32 no type is more than twice its native size.
+        let window = room.min(buffer.size() * if native { 1 } else { 2 });
+        let packed = Buffer::new(self.packed.0.wrapping_add_signed(*position), Layout::block(window))?;
+        if buffer.gpu().is_none() && packed.gpu().is_none() && !too_large {
+            return self.by_library(call, position);
+        }
+        if *position < 0 {
+            return Err(Error::new(Class::Argument, format!("the position is negative ({position})")));
+        }
+        if !native || window < buffer.size() {
+            return self.through_mirrors(call, buffer, packed, position);
+        }
+        copy(self.direction, &buffer, &packed)?;
+        *position += window as i64;
+        Ok(())
+    }
+
+    pub fn comm(&self) -> Comm {
+        match self.format {
+            Format::Native(comm) => comm,
+            Format::External(_) => abi().comm_world,
+        }
+    }
+
+    fn by_library(self, call: &Call, position: &mut i64) -> Result<()> {
+        let (packed, size, position) = (self.packed.word(), self.size.word(), position.word());
+        self.data.fitted(call, |[address, count, datatype]| {
+            let words = match self.direction {
+                Direction::Pack => [address, count, datatype, packed, size, position],
+                Direction::Unpack => [packed, size, position, address, count, datatype],
+            };
+            let ([a, b, c, d, e, f], format) = (words, self.format);
+            call.invoke(match format {
+                Format::Native(comm) => [a, b, c, d, e, f, comm.word()],
+                Format::External(name) => [name.word(), a, b, c, d, e, f],
+            })
+        })
+    }
+
+    /// Has the library work on host copies: to convert, or to treat a short buffer in its own way. Open
+    /// MPI refuses one, and MPICH packs what fits.
+    fn through_mirrors(self, call: &Call, buffer: Buffer, packed: Buffer, position: &mut i64) -> Result<()> {
+        // A position of 0 is kept apart from the others, because Open MPI accepts an empty buffer.
+        let (start, window) = ((*position).min(1), packed.size() as i64);
+        let (buffer, packed) = (Mirror::new(buffer)?, Mirror::new(packed)?);
+        buffer.load()?;
+        packed.load()?;
+        let (data, address) =
+            (Data { address: buffer.address(), ..self.data }, packed.address().0 - start as u64);
+        let mut end = start;
+        Self { data, packed: Address(address), size: start + window, ..self }.by_library(call, &mut end)?;
+        match self.direction {
+            Direction::Pack if end > start => {
+                carry(Direction::Unpack, &[packed.leg().part(0, (end - start) as Bytes)])?
+            }
+            Direction::Pack => {}
+            Direction::Unpack => buffer.store()?,
+        }
+        *position += end - start;
+        Ok(())
+    }
+}
+
+/// Copies between a buffer and contiguous memory of the same size, of any kind.
+fn copy(direction: Direction, buffer: &Buffer, packed: &Buffer) -> Result<()> {
+    let address = packed.address;
+    let spot = match (&buffer.home, &packed.home) {
+        (Home::Device { gpu, .. }, Home::Device { gpu: other, .. }) if std::sync::Arc::ptr_eq(gpu, other) => {
+            Some(Spot { address, mapped: Some((gpu, address)) })
+        }
+        (Home::Host, Home::Host) => Some(Spot::on_host(address)),
+        (_, Home::Host) if buffer.size() >= DRIVER_COPIES => Some(Spot::on_host(address)),
+        _ => None,
+    };
+    if let Some(spot) = spot {
+        return carry(direction, &[Leg::whole(buffer, spot)]);
+    }
+    let staging = if buffer.gpu().is_some() { buffer } else { packed }.host_staging()?;
+    let (from, to) = if direction == Direction::Pack { (buffer, packed) } else { (packed, buffer) };
+    carry(Direction::Pack, &[Leg::whole(from, staging.spot())])?;
+    carry(Direction::Unpack, &[Leg::whole(to, staging.spot())])
+}

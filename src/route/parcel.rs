@@ -1,0 +1,97 @@
+//! One message's buffer, with the route chosen for it and the staging that takes.
+
+use super::buffer::{Buffer, Home};
+use super::model::Shape;
+use super::{Leg, Route, Staging, policy};
+use crate::config::Preference;
+use crate::layout::Bytes;
+use crate::mpi::{Data, Result};
+
+/// What the choice of route depends on, besides the buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trip {
+    /// The library may be given device memory in this call.
+    pub device_allowed: bool,
+    /// The library may use the application's own buffer.
+    pub in_place_allowed: bool,
+    pub on_node: bool,
+}
+
+pub struct Parcel {
+    pub buffer: Buffer,
+    /// `None` when the library uses the buffer in place.
+    staging: Option<Staging>,
+}
+
+impl Buffer {
+    fn shape(&self) -> Shape {
+        const LONG_BLOCK: Bytes = 256;
+        let misaligned = (self.address | self.layout.offset() as u64 | self.layout.alignment_bits()) % 4 != 0;
+        let narrow = misaligned && self.layout.mean_block() < LONG_BLOCK;
+        Shape { bytes: self.size(), contiguous: self.layout.is_contiguous(), narrow }
+    }
+
+    /// Whether a CUDA-aware library is safe with it as it is. They all need a current context.
+    pub fn suits_library(&self) -> bool {
+        matches!(&self.home, Home::Device { gpu, plain: true } if self.layout.is_contiguous() && gpu.is_current())
+    }
+
+    pub fn route(&self, trip: Trip) -> Route {
+        let (Some(policy), shape) = (policy::get(), self.shape()) else { return Route::Staged };
+        let device =
+            trip.device_allowed && matches!(&self.home, Home::Device { gpu, .. } if gpu.is_current());
+        match if shape.contiguous { policy.contiguous } else { policy.datatype } {
+            Preference::OneShot => Route::OneShot,
+            Preference::Staged => Route::Staged,
+            Preference::Device if device => Route::Device,
+            Preference::Auto if device => {
+                shape.cheapest(trip.in_place_allowed && self.suits_library(), trip.on_node)
+            }
+            _ => shape.to_host().0,
+        }
+    }
+
+    /// Host staging for all of it.
+    pub fn host_staging(&self) -> Result<Staging> {
+        Staging::new(self.gpu(), self.route(Trip::default()), self.size())
+    }
+}
+
+impl Parcel {
+    pub fn new(buffer: Buffer, trip: Trip) -> Result<Self> {
+        let route = buffer.route(trip);
+        let in_place = route == Route::Device && trip.in_place_allowed && buffer.suits_library();
+        let staging = if in_place { None } else { Some(Staging::new(buffer.gpu(), route, buffer.size())?) };
+        if buffer.gpu().is_some() {
+            staging.as_ref().map_or(route, |staging| staging.route).count();
+        }
+        Ok(Self { buffer, staging })
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.staging.is_none()
+    }
+
+    /// What the library is given.
+    pub fn wire(&self) -> Data {
+        let in_place = || self.buffer.address.wrapping_add_signed(self.buffer.layout.offset());
+        Data::bytes(self.staging.as_ref().map_or_else(in_place, Staging::address), self.buffer.size())
+    }
+
+    /// What has to be carried before a send is posted.
+    pub fn before_send(&self) -> Leg<'_> {
+        self.staging
+            .as_ref()
+            .map_or(Leg::in_place(&self.buffer), |staging| Leg::whole(&self.buffer, staging.spot()))
+    }
+
+    pub fn before_receive(&self) -> Option<Leg<'_>> {
+        self.is_in_place().then(|| Leg::in_place(&self.buffer))
+    }
+
+    /// What has to be carried once `bytes` have arrived, which after truncation is more than fit.
+    pub fn after_receive(&self, bytes: Bytes) -> Option<Leg<'_>> {
+        let staging = self.staging.as_ref().filter(|_| bytes > 0)?;
+        Some(Leg::whole(&self.buffer, staging.spot()).part(0, bytes.min(self.buffer.size())))
+    }
+}

@@ -1,0 +1,61 @@
+//! What the knobs and the library's abilities allow, settled when MPI starts.
+
+use std::sync::OnceLock;
+
+use crate::config::{self, Preference};
+use crate::gpu;
+use crate::mpi::{self, Datatype, Result};
+
+pub struct Policy {
+    pub cuda_aware: bool,
+    pub datatype: Preference,
+    pub contiguous: Preference,
+    /// `MPI_Pack` and `MPI_Unpack` are the library's.
+    pub leave_pack: bool,
+    /// Derived datatypes are the library's.
+    leave_derived: bool,
+}
+
+static POLICY: OnceLock<Policy> = OnceLock::new();
+
+/// `None` while we leave all memory to the library: before MPI starts, when disabled, or with no driver.
+#[inline]
+pub fn get() -> Option<&'static Policy> {
+    POLICY.get()
+}
+
+pub fn cuda_aware() -> bool {
+    get().is_some_and(|policy| policy.cuda_aware)
+}
+
+/// Whether buffers of this type are the library's, wherever they are.
+#[inline]
+pub fn leaves(datatype: Datatype) -> Result<bool> {
+    Ok(get().is_some_and(|policy| policy.leave_derived) && !datatype.is_null() && !datatype.is_basic()?)
+}
+
+/// Returns a line for each knob that this library can't honour.
+pub fn settle() -> Vec<String> {
+    let config = config::get();
+    let cuda_aware = config.cuda_aware.unwrap_or_else(mpi::is_cuda_aware);
+    let mut complaints = Vec::new();
+    let mut if_aware = |set: bool, knob: &str| {
+        if set && !cuda_aware {
+            complaints.push(format!("{knob} needs a CUDA-aware MPI, and this is not one; ignoring it"));
+        }
+        set && cuda_aware
+    };
+    let device = config.datatype == Preference::Device;
+    let refused = device && !if_aware(device, "TEMPI_DATATYPE_DEVICE");
+    let policy = Policy {
+        cuda_aware,
+        datatype: if refused { Preference::Auto } else { config.datatype },
+        contiguous: config.contiguous,
+        leave_pack: if_aware(config.no_pack, "TEMPI_NO_PACK"),
+        leave_derived: if_aware(config.no_type_commit, "TEMPI_NO_TYPE_COMMIT"),
+    };
+    if gpu::has_driver() {
+        let _ = POLICY.set(policy);
+    }
+    complaints
+}
