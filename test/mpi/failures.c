@@ -72,6 +72,18 @@ static Outcome by_irecv(Data *device, Data *host) { return receive_by(false, dev
 static Operation *const OPERATIONS[] = {by_pack, by_send, by_isend, by_unpack, by_recv, by_irecv};
 enum { FIRST_WRITER = 3 };
 
+// MPICH 4.0 loses the string of a code in a predefined class, so there we must choose the one or the other.
+static bool predefined_classes_take_strings(void) {
+    static int code;
+    if (!code) {
+        MPI_Add_error_code(MPI_ERR_OTHER, &code);
+        MPI_Add_error_string(code, "kept");
+    }
+    char text[MPI_MAX_ERROR_STRING];
+    MPI_Error_string(code, text, &(int){0});
+    return strcmp(text, "kept") == 0;
+}
+
 static void check_error(Outcome outcome, Fault fault) {
     char text[MPI_MAX_ERROR_STRING];
     MPI_Error_string(outcome.error, text, &(int){0});
@@ -81,7 +93,11 @@ static void check_error(Outcome outcome, Fault fault) {
     if (!strstr(text, outcome.call) || !strstr(text, driver_call) || !strstr(text, cause)) {
         FAIL("%s's error does not name the calls and the cause: %s", outcome.call, text);
     }
-    CHECK_EQ(class_of(outcome.error), no_memory ? MPI_ERR_NO_MEM : MPI_ERR_OTHER);
+    if (predefined_classes_take_strings()) {
+        CHECK_EQ(class_of(outcome.error), no_memory ? MPI_ERR_NO_MEM : MPI_ERR_OTHER);
+    } else {
+        note("the error's class on an MPI that loses the strings of predefined classes");
+    }
     CHECK_EQ(class_of(last_handled_error), class_of(outcome.error));
 }
 

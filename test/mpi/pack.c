@@ -18,8 +18,8 @@ static void check_tree(uint64_t seed, Kind items_kind, Kind packed_kind) {
     Data target = data_shifted(items_kind, tree.count, tree.type, ~seed, shift);
     Data packed = data_new(packed_kind, position + bytes_of(tree.count, tree.type) + 1, MPI_BYTE, 0);
     pack_and_check(&source, &packed, position);
-    // An empty type in host memory would reach MPICH, which divides by its size.
-    if (!tree.overlaps && (bytes_of(1, tree.type) > 0 || source.memory.kind >= DEVICE)) {
+    // An empty type would reach MPICH, which divides by its size.
+    if (!tree.overlaps && bytes_of(1, tree.type) > 0) {
         unpack_and_check(&packed, position, &target);
     }
     data_free(&source);

@@ -79,7 +79,8 @@ static long long bytes_in_use(void) {
     return heap.uordblks + heap.hblkhd + sim_count("live_bytes");
 }
 
-// Keeping each type's list, on the host or on the device, would take over 30 MiB in the second half.
+// Keeping each type's list, on the host or on the device, would take over 30 MiB in the second half. The
+// first half fills the cache of tables, whose size follows the cap.
 CASE(churn_of_types_stays_bounded) {
     enum { ROUNDS = 1000, BLOCKS = 4000 };
     Data items = data_new(DEVICE, BLOCKS * 32, MPI_BYTE, 1),
