@@ -90,7 +90,10 @@ static void check_error(Outcome outcome, Fault fault) {
     bool no_memory = fault.status == CUDA_ERROR_OUT_OF_MEMORY;
     const char *cause = no_memory ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_";
     const char *driver_call = no_memory ? "cuMem" : *fault.call == '*' ? "cu" : fault.call;
-    if (!strstr(text, outcome.call) || !strstr(text, driver_call) || !strstr(text, cause)) {
+    // If it was the query that tells of start_cold()'s reset that failed, the reset is the cause.
+    bool names_cause = (strstr(text, driver_call) && strstr(text, cause)) ||
+                       (*fault.call == '*' && strstr(text, "was reset"));
+    if (!strstr(text, outcome.call) || !names_cause) {
         FAIL("%s's error does not name the calls and the cause: %s", outcome.call, text);
     }
     if (predefined_classes_take_strings()) {

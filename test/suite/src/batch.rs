@@ -50,6 +50,9 @@ impl Batch {
     pub fn verdict(&self, names: &[&'static str]) -> Result<Verdict> {
         static MEMORY: Mutex<()> = Mutex::new(());
         let needed = self.launch.gibibytes;
+        if needed > 0 && host::simulated() && !host::flag("TEST_ALL") {
+            return Ok(Verdict::Skipped("takes a minute on the simulator: use --all".into()));
+        }
         let _only_large_job = (needed > 0).then(|| MEMORY.lock());
         if host::free_gibibytes()? < needed {
             return Ok(Verdict::Skipped(format!("needs {needed} GiB of free memory")));

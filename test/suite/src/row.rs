@@ -105,9 +105,9 @@ impl Row {
         self.with(|cases| cases.alone = true)
     }
 
-    /// Is skipped unless this much memory is free.
+    /// Fills this much memory. It is skipped if that is not free, and on the simulator without `TEST_ALL`.
     pub fn needs_memory(self, gibibytes: u64) -> Self {
-        self.alone().with(|cases| cases.gibibytes = gibibytes)
+        self.alone().with(|cases| (cases.gibibytes, cases.job.timeout_seconds) = (gibibytes, 600))
     }
 
     pub fn without_launcher(self) -> Self {

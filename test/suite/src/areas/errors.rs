@@ -1,6 +1,6 @@
 //! Bad input, and a driver that fails.
 
-use crate::route::{Route, on_every_route};
+use crate::route::Route;
 use crate::row::{Row, case};
 
 const BAD_INPUT: [&str; 9] = [
@@ -25,9 +25,14 @@ pub fn rows() -> Vec<Row> {
         failure("pinning_refused"),
         failure("all_memory_exhausted").everywhere(),
     ]);
-    rows.extend(on_every_route(move || {
-        ["each_call_of_a_first_use", "each_call_of_a_later_use"].map(failure)
-    }));
-    rows.push(Route::Staged.force(failure("device_memory_exhausted")));
+    // Not the device route, where the failures would also strike the MPI's own driver calls.
+    for route in [Route::Oneshot, Route::Staged] {
+        rows.extend(
+            ["each_call_of_a_first_use", "each_call_of_a_later_use"].map(|name| route.force(failure(name))),
+        );
+    }
+    for route in [Route::Staged, Route::Device] {
+        rows.extend(["launches_refused", "device_memory_exhausted"].map(|name| route.force(failure(name))));
+    }
     rows
 }
