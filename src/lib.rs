@@ -17,4 +17,6 @@ mod mpi;
 mod p2p;
 mod report;
 mod route;
+#[cfg(test)]
+mod testing;
 mod topology;

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use super::driver::{CUDA_ERROR_DEINITIALIZED, CUcontext, DevicePointer};
+use super::driver::{CUcontext, DevicePointer};
 use super::pointer::{Owner, buffer_id};
 use super::{Error, Result, cuda};
 
@@ -99,14 +99,12 @@ impl Context {
         }
     }
 
-    /// A query that fails is no proof of death, unless the driver has shut down.
-    pub fn is_alive(&self) -> bool {
-        buffer_id(cuda(), self.witness)
-            .map_or_else(|failure| failure.status != CUDA_ERROR_DEINITIALIZED, |id| id == self.witness_id)
+    pub fn is_alive(&self) -> Result<bool> {
+        Ok(buffer_id(cuda(), self.witness)? == self.witness_id)
     }
 
     pub fn enter(&self) -> Result<Entered> {
-        if self.is_alive() { Entered::new(self.handle) } else { Err(Error::ContextLost) }
+        if self.is_alive()? { Entered::new(self.handle) } else { Err(Error::ContextLost) }
     }
 
     /// Runs `release`, unless what it would release died with the context.

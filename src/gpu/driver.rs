@@ -31,7 +31,7 @@ constants! {
     CUDA_SUCCESS: Status = 0;
     CUDA_ERROR_OUT_OF_MEMORY: Status = 2;
     CUDA_ERROR_NOT_INITIALIZED: Status = 3;
-    CUDA_ERROR_DEINITIALIZED: Status = 4;
+
     CUDA_ERROR_STUB_LIBRARY: Status = 34;
     CU_POINTER_ATTRIBUTE_CONTEXT: c_uint = 1;
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE: c_uint = 2;

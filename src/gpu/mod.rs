@@ -81,16 +81,24 @@ impl Gpu {
     /// The state for the context in which kernels can reach memory of this owner.
     pub fn of(owner: Owner) -> Result<Arc<Self>> {
         let (handle, retained) = context::choose(owner)?;
-        let find = |gpus: &[Arc<Self>]| {
-            gpus.iter().find(|gpu| gpu.context.handle == handle && gpu.context.is_alive()).cloned()
+        let find = |gpus: &[Arc<Self>]| -> Result<Option<Arc<Self>>> {
+            let Some(gpu) = gpus.iter().find(|gpu| gpu.context.handle == handle) else { return Ok(None) };
+            Ok(gpu.context.is_alive()?.then(|| gpu.clone()))
         };
-        let known = find(&GPUS.read());
+        let known = find(&GPUS.read())?;
         let gpu = match known {
             Some(gpu) => gpu,
             None => {
                 let mut gpus = GPUS.write();
-                gpus.retain(|gpu| gpu.context.is_alive());
-                find(&gpus).map_or_else(|| Self::new(handle).inspect(|gpu| gpus.push(gpu.clone())), Ok)?
+                match find(&gpus)? {
+                    Some(gpu) => gpu,
+                    None => {
+                        gpus.retain(|gpu| {
+                            gpu.context.handle != handle && gpu.context.is_alive().unwrap_or(true)
+                        });
+                        Self::new(handle).inspect(|gpu| gpus.push(gpu.clone()))?
+                    }
+                }
             }
         };
         gpu.context.keep(retained);

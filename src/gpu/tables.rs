@@ -13,6 +13,8 @@ use crate::layout::List;
 use crate::layout::descriptor::Level;
 
 const MOST_TABLES: usize = 4096;
+/// Room for the tables of types that have been freed, in case equal ones are made again.
+const UNUSED_BYTES: u64 = 8 << 20;
 
 #[derive(PartialEq, Eq)]
 pub enum Key {
@@ -56,12 +58,16 @@ impl TableCache {
         if table.bytes > self.limit {
             return;
         }
+        let spare = UNUSED_BYTES + table.bytes;
         self.bytes += table.bytes;
         self.bytes -= self.tables.put(key, table).map_or(0, |replaced| replaced.bytes);
-        while (self.bytes > self.limit || self.tables.len() > MOST_TABLES)
-            && let Some((_, oldest)) = self.tables.pop_lru()
-        {
-            self.bytes -= oldest.bytes;
+        while let Some((oldest, _)) = self.tables.peek_lru() {
+            let in_use = matches!(oldest, Key::List(list) if Arc::strong_count(list) > 1);
+            if self.bytes <= self.limit && self.tables.len() <= MOST_TABLES && (in_use || self.bytes <= spare)
+            {
+                break;
+            }
+            self.bytes -= self.tables.pop_lru().map_or(0, |(_, table)| table.bytes);
         }
     }
 }

@@ -14,7 +14,8 @@ const WARPS: u64 = THREADS as u64 / 32;
 const RESIDENT_THREADS: u64 = 128 << 10;
 /// Runs of at least this many words are cheaper to move whole than word by word.
 const LONG_RUN_WORDS: u64 = 128;
-const RUN_GRAINS: (Bytes, Bytes) = (512, 4096);
+const RUN_GRAIN_LEAST: Bytes = 512;
+const RUN_GRAIN_MOST: Bytes = 4096;
 /// A list this short becomes a job a part: each gets its own word width, and none needs a table.
 const SPLIT_PARTS: usize = 24;
 /// The unit in which the GPU reads and writes memory. Shorter blocks waste some of it.
@@ -156,7 +157,7 @@ impl Schedule {
         let run = transfer.from.layout.mean_block().min(transfer.to.layout.mean_block()).min(bytes);
         if width < 4 && run >> width >= LONG_RUN_WORDS {
             let share = (batch_bytes * 32 / RESIDENT_THREADS).min(2 * run);
-            let grain = share.next_power_of_two().clamp(RUN_GRAINS.0, RUN_GRAINS.1);
+            let grain = share.next_power_of_two().clamp(RUN_GRAIN_LEAST, RUN_GRAIN_MOST);
             return Self { mode: RUNS, width, grain, blocks: bytes.div_ceil(grain * WARPS) };
         }
         let tiles = match (transposed_row(transfer.from), transposed_row(transfer.to)) {

@@ -154,7 +154,10 @@ impl Quorum {
             let (mut flag, mut status) = (0 as c_int, Status::default());
             match pmpi!(Request_get_status(request, &mut flag, &mut status)) {
                 Err(error) => {
-                    return Report { code: error.code("MPI_Request_get_status"), progress: Progress::Pending };
+                    return Report {
+                        code: error.code("MPI_Request_get_status"),
+                        progress: Progress::Pending,
+                    };
                 }
                 Ok(()) if flag == 0 => pending = true,
                 // An empty status is the only sign of an inactive request.

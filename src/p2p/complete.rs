@@ -191,24 +191,35 @@ impl Completion {
                 claim.operation.outcome.status = statuses.get(place);
             }
         }
-        let number = round.claimed.last().map_or(0, |claim| claim.number);
-        let complete = round.claimed.iter_mut().filter(|claim| claim.complete);
-        progress::deliver(complete.map(|claim| &mut *claim.operation), number);
 
-        let (mut failures, mut table) = (Vec::new(), table::lock());
+        // The rest go back first, so that the sweep can take those that have arrived meanwhile.
+        let (mut complete, mut table) = (SmallVec::<[Claim; 1]>::new(), table::lock());
         for (index, substitute) in round.substitutes.iter().enumerate() {
             if *substitute != requests.get(index) && table.get(requests.get(index)).is_none() {
                 requests.set(index, *substitute);
             }
         }
-        for Claim { index, comm, mut operation, complete, .. } in round.claimed.drain(..) {
-            if let Some(error) = operation.outcome.error.as_mut().filter(|_| complete) {
+        for claim in round.claimed.drain(..) {
+            if claim.complete {
+                table.land(requests.get(claim.index));
+                complete.push(claim);
+            } else {
+                table.set(requests.get(claim.index), State::Active(claim.operation));
+            }
+        }
+        drop(table);
+        let Some(number) = complete.first().map(|claim| claim.number) else { return Vec::new() };
+        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), number);
+
+        let (mut failures, mut table) = (Vec::new(), table::lock());
+        for Claim { index, comm, mut operation, .. } in complete {
+            if let Some(error) = &mut operation.outcome.error {
                 failures.push((place_of(index).unwrap_or(0), comm, self.take_error(error)));
             }
-            if complete && self.manner != Manner::Peek {
-                requests.set(index, table.finish(requests.get(index)));
-            } else {
+            if self.manner == Manner::Peek {
                 table.set(requests.get(index), State::Active(operation));
+            } else {
+                requests.set(index, table.finish(requests.get(index)));
             }
         }
         failures

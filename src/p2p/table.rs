@@ -100,6 +100,13 @@ impl Table {
         slot.state = state;
     }
 
+    /// Notes that the library has completed an operation, so that sweeps pass it by.
+    pub fn land(&mut self, handle: Request) {
+        if let Some(slot) = self.slots.get_mut(&handle) {
+            self.in_flight.remove(&std::mem::take(&mut slot.number));
+        }
+    }
+
     /// Ends an operation, and returns what the application's handle becomes.
     pub fn finish(&mut self, handle: Request) -> Request {
         if self.slots.get(&handle).is_some_and(|slot| slot.plan.is_some()) {
