@@ -7,10 +7,10 @@ use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
 
+use crate::host;
 use crate::mpi::Mpi;
 use crate::output::Output;
 use crate::row::{Cases, Verdict};
-use crate::{compile, host};
 
 /// Assertions that cases could not make on this machine.
 static NOTES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -39,7 +39,7 @@ impl Batch {
     pub fn can_take(&self, other: &Cases) -> bool {
         let this = &self.launch;
         let alike = this.program == other.program && this.job == other.job && this.linked == other.linked;
-        alike && !this.alone && !other.alone
+        alike && this.language == other.language && !this.alone && !other.alone
     }
 
     pub fn add(&self, names: &[&'static str]) {
@@ -73,7 +73,15 @@ impl Batch {
 
     /// Runs the waiting cases. If one ends the job, those after it keep waiting.
     fn launch(&self, progress: &mut Progress) -> Result<()> {
-        let mut program = vec![compile::program(self.mpi, self.launch.program, self.launch.linked)?];
+        let mut program =
+            match self.launch.language.command(self.mpi, self.launch.program, self.launch.linked)? {
+                Ok(program) => program,
+                Err(reason) => {
+                    let skipped = |name| (name, Ok(Verdict::Skipped(reason.clone())));
+                    progress.ended.extend(progress.waiting.drain(..).map(skipped));
+                    return Ok(());
+                }
+            };
         program.extend(progress.waiting.iter().map(|&name| name.to_owned()));
         let output = self.launch.job.run(self.mpi, &program)?;
         let notes = output.stdout.lines().filter(|line| line.starts_with("note: "));

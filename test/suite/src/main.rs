@@ -5,6 +5,7 @@ mod batch;
 mod compile;
 mod host;
 mod job;
+mod language;
 mod mpi;
 mod output;
 mod route;

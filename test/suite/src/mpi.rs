@@ -29,10 +29,12 @@ const KNOWN: [(&str, &str, &str, bool); 5] = [
 ];
 
 /// Defaults for compilers and launchers. Each MPI ignores the other's.
-const ENVIRONMENT: [(&str, &str); 8] = [
+const ENVIRONMENT: [(&str, &str); 10] = [
     // conda's wrappers name a compiler that is not installed with them.
     ("OMPI_CC", "cc"),
     ("MPICH_CC", "cc"),
+    ("OMPI_FC", "gfortran"),
+    ("MPICH_FC", "gfortran"),
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     // Jobs run side by side, often on fewer cores than they have ranks.

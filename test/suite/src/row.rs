@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::host;
 use crate::job::{Job, Preload};
+use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
 
@@ -31,9 +32,10 @@ pub enum Action {
     Custom(Run),
 }
 
-/// Cases of one C program, and how to launch them.
+/// Cases of one program, and how to launch them.
 #[derive(Clone)]
 pub struct Cases {
+    pub language: Language,
     pub program: &'static str,
     pub names: Vec<&'static str>,
     pub job: Job,
@@ -54,8 +56,16 @@ pub fn case(program: &'static str, name: &'static str) -> Row {
 /// A test that runs several cases in turn.
 pub fn cases(name: &str, program: &'static str, names: &[&'static str]) -> Row {
     let names = names.to_vec();
-    let cases =
-        Cases { program, names, job: Job::default(), linked: false, alone: false, gibibytes: 0, check: None };
+    let cases = Cases {
+        language: Language::C,
+        program,
+        names,
+        job: Job::default(),
+        linked: false,
+        alone: false,
+        gibibytes: 0,
+        check: None,
+    };
     Row { name: name.to_owned(), action: Action::Cases(cases), everywhere: false }
 }
 
@@ -80,6 +90,11 @@ impl Row {
 
     pub fn everywhere(self) -> Self {
         Self { everywhere: true, ..self }
+    }
+
+    /// The program is in test/fortran or test/python.
+    pub fn written_in(self, language: Language) -> Self {
+        self.with(|cases| cases.language = language)
     }
 
     pub fn ranks(self, ranks: usize) -> Self {

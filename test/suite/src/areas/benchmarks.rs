@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::host;
 use crate::job::{Job, Preload};
+use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
 use crate::row::{Row, Verdict, custom};
@@ -60,6 +61,21 @@ fn with_lost_data(name: &str, command: &'static str) -> Row {
         Ok(Verdict::Passed)
     })
     .variant("notices_wrong_bytes")
+}
+
+/// The benchmarks in test/fortran and test/python, which check their own bytes.
+pub fn through_a_binding(language: Language) -> [Row; 2] {
+    [("pingpong", "pingpong-cuda 1"), ("halo", "halo 1 5 2 2")].map(|(name, arguments)| {
+        custom(&format!("{name}_benchmark"), move |mpi| {
+            let mut program = match language.command(mpi, "bench", false)? {
+                Ok(program) => program,
+                Err(reason) => return Ok(Verdict::Skipped(reason)),
+            };
+            program.extend(arguments.split(' ').map(String::from));
+            Job::default().run(mpi, &program)?.require(every_row_is_ok)?;
+            Ok(Verdict::Passed)
+        })
+    })
 }
 
 pub fn rows() -> Vec<Row> {
