@@ -1,0 +1,77 @@
+// Very many requests, and very many rounds.
+#include <malloc.h>
+
+#include "forms.h"
+
+enum { REQUESTS = 100 * 1000, BATCH = 1000 };
+
+// Item i is message i. The other side keeps up in batches, because an MPI's own queues are slow when long.
+static void check_outstanding(bool receives, bool one_by_one) {
+    MPI_Datatype type = strided(2, 1);
+    MPI_Aint lower, extent;
+    MPI_Type_get_extent(type, &lower, &extent);
+    Data data = data_new(rank == receives ? DEVICE : HOST, REQUESTS, type, rank);
+    MPI_Request *requests = malloc(REQUESTS * sizeof *requests);
+    for (int i = 0; i < REQUESTS; i++) {
+        char *item = data.at + i * extent;
+        if (rank == 1) {
+            MPI_Irecv(item, 1, type, 0, 0, WORLD, &requests[i]);
+        }
+        if (i % BATCH == 0) {
+            LIBRARY(PMPI_Barrier)(WORLD);
+        }
+        if (rank == 0) {
+            MPI_Isend(item, 1, type, 1, 0, WORLD, &requests[i]);
+        }
+    }
+    for (int i = REQUESTS - 1; i >= 0 && one_by_one; i--) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    }
+    wait_all(REQUESTS, requests);
+    FINISH_RECEIVED(data, 0);
+    free(requests);
+    MPI_Type_free(&type);
+}
+
+CASE(many_receives_complete_together) { check_outstanding(true, false); }
+CASE(many_receives_complete_last_first) { check_outstanding(true, true); }
+CASE(many_sends) { check_outstanding(false, false); }
+
+static long long bytes_in_use(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd + sim_count("live_bytes");
+}
+
+// To itself, by each way of making a request in turn. A leak of one small allocation a round would show.
+static void check_rounds(int rounds, bool new_communicators) {
+    Data out = data_new(DEVICE, 64, MPI_INT, 0), in = data_new(DEVICE, 64, MPI_INT, 0);
+    const Form sends[] = {send_form(8), send_form(16), send_form(12)};
+    long long warm = 0;
+    for (int round = 0; round < rounds; round++) {
+        Envelope self = {0, 0, MPI_COMM_SELF};
+        if (new_communicators) {
+            MPI_Comm_dup(MPI_COMM_SELF, &self.comm);
+        }
+        out.type = in.type = strided(2 + round % 7, 1 + round % 4), out.count = in.count = 1;
+        Transfer sending, receiving;
+        send_begin(sends[round % 3], &out, self, &sending);
+        receive_begin(receive_form(round % 5 * 2), &in, self, &receiving);
+        MPI_Type_free(&out.type);
+        transfer_end(&receiving);
+        round % 11 ? (void)transfer_end(&sending) : free_all(1, &sending.request);
+        if (new_communicators) {
+            MPI_Comm_free(&self.comm);
+        }
+        if (round == rounds / 4) {
+            warm = bytes_in_use();
+        }
+    }
+    CHECK_LE(bytes_in_use() - warm, 32 * KiB);
+    FINISH(out);
+    FINISH(in);
+}
+
+CASE(rounds_of_new_types_leave_memory_flat) {
+    check_rounds(getenv("TEST_ALL") ? 1000 * 1000 : 20 * 1000, false);
+}
+CASE(rounds_of_new_communicators_leave_memory_flat) { check_rounds(5000, true); }
