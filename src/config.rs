@@ -15,6 +15,34 @@ pub enum Preference {
     Device,
 }
 
+/// How `MPI_Alltoallv` is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alltoallv {
+    Auto,
+    /// The library's own call, on device memory if it can take that.
+    Library,
+    /// The library's own call, on host staging.
+    Staged,
+    /// Pairwise, with the pairs that cross nodes first.
+    RemoteFirst,
+    /// Pairwise, through the host.
+    IsirStaged,
+    /// Pairwise, through the host for the pairs that cross nodes.
+    IsirRemoteStaged,
+}
+
+impl Alltoallv {
+    /// In order, with their knobs.
+    pub const ALL: [(&str, Self); 6] = [
+        ("ALLTOALLV_AUTO", Self::Auto),
+        ("NO_ALLTOALLV", Self::Library),
+        ("ALLTOALLV_STAGED", Self::Staged),
+        ("ALLTOALLV_REMOTE_FIRST", Self::RemoteFirst),
+        ("ALLTOALLV_ISIR_STAGED", Self::IsirStaged),
+        ("ALLTOALLV_ISIR_REMOTE_STAGED", Self::IsirRemoteStaged),
+    ];
+}
+
 #[derive(Debug)]
 pub struct Config {
     pub disable: bool,
@@ -22,6 +50,7 @@ pub struct Config {
     pub no_type_commit: bool,
     pub datatype: Preference,
     pub contiguous: Preference,
+    pub alltoallv: Alltoallv,
     /// `None` leaves the answer to the library.
     pub cuda_aware: Option<bool>,
     pub stream_order: bool,
@@ -58,8 +87,9 @@ impl Config {
             disable: knobs.flag("DISABLE"),
             no_pack: knobs.flag("NO_PACK"),
             no_type_commit: knobs.flag("NO_TYPE_COMMIT"),
-            datatype: knobs.one_flag_of("DATATYPE", &routes),
-            contiguous: knobs.one_flag_of("CONTIGUOUS", &[("AUTO", Auto), ("STAGED", Staged)]),
+            datatype: knobs.one_flag_of("DATATYPE_", &routes),
+            contiguous: knobs.one_flag_of("CONTIGUOUS_", &[("AUTO", Auto), ("STAGED", Staged)]),
+            alltoallv: knobs.one_flag_of("", &Alltoallv::ALL),
             cuda_aware: knobs.choice("CUDA_AWARE", &yes_or_no, "asking the MPI library"),
             stream_order: (knobs.choice(
                 "STREAM_ORDER",
@@ -91,12 +121,12 @@ impl<F: Fn(&str) -> Option<String>> Knobs<F> {
 
     /// The one flag of a family that is set. The first of `choices` is the default.
     fn one_flag_of<T: Copy>(&mut self, family: &str, choices: &[(&str, T)]) -> T {
-        let set: Vec<_> = choices.iter().filter(|(name, _)| self.flag(&format!("{family}_{name}"))).collect();
+        let set: Vec<_> = choices.iter().filter(|(name, _)| self.flag(&format!("{family}{name}"))).collect();
         match set[..] {
             [] => {}
             [only] => return only.1,
             _ => {
-                let names: Vec<_> = set.iter().map(|(name, _)| format!("TEMPI_{family}_{name}")).collect();
+                let names: Vec<_> = set.iter().map(|(name, _)| format!("TEMPI_{family}{name}")).collect();
                 self.complaints.push(format!("{} conflict; choosing automatically", names.join(" and ")));
             }
         }

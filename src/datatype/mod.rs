@@ -25,6 +25,13 @@ static CACHE: Attribute<Datatype, Type> = Attribute::new();
 static PREDEFINED: [OnceLock<(Datatype, Type)>; 256] = [const { OnceLock::new() }; 256];
 
 impl Type {
+    /// Whether its elements lie end to end from the buffer's address.
+    pub fn is_dense(&self) -> bool {
+        self.layout.is_contiguous()
+            && self.layout.offset() == 0
+            && self.layout.size() as Offset == self.extent
+    }
+
     /// The layout of `count` elements.
     #[inline]
     pub fn repeated(&self, count: u64) -> Result<Layout> {
@@ -36,10 +43,21 @@ impl Type {
     }
 }
 
+#[inline]
+fn slot(datatype: Datatype) -> &'static OnceLock<(Datatype, Type)> {
+    &PREDEFINED[datatype.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56]
+}
+
+/// Whether it is a predefined type that we have seen, and that has no gaps.
+#[inline]
+pub fn is_known_contiguous(datatype: Datatype) -> bool {
+    slot(datatype).get().is_some_and(|(handle, known)| *handle == datatype && known.is_dense())
+}
+
 /// Lends `read` the decoded type. One that is not committed raises the library's error on `comm`.
 #[inline]
 pub fn with<T>(datatype: Datatype, comm: Comm, read: impl FnOnce(&Type) -> T) -> Result<T> {
-    let slot = &PREDEFINED[datatype.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56];
+    let slot = slot(datatype);
     if let Some((_, known)) = slot.get().filter(|(handle, _)| *handle == datatype) {
         return Ok(read(known));
     }

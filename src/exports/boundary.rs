@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Result};
+use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Handler, Result};
 use crate::p2p::{self, burst};
 use crate::route::policy;
 
@@ -61,18 +61,23 @@ pub fn bypass(call: &Call, words: &[usize]) -> Code {
     match call.invoke_slice(words) {
         Ok(()) => Code::SUCCESS,
         Err(Error::Raised(code)) => code,
-        Err(Error::Fault(_)) => FAILURE,
+        Err(_) => FAILURE,
     }
 }
 
 /// Runs a call's body. No panic leaves it, and each error goes through the handler once.
 #[inline(always)]
-pub fn guard(call: &Call, kind: Kind, comm: impl Fn() -> Comm, body: impl FnOnce() -> Result<()>) -> Code {
+pub fn guard(
+    call: &Call,
+    kind: Kind,
+    handler: impl Fn() -> Handler,
+    body: impl FnOnce() -> Result<()>,
+) -> Code {
     let run = AssertUnwindSafe(|| {
         if kind == Kind::Ordinary {
             burst::close();
         }
-        let code = body().map_or_else(|error| error.raise(call.name(), comm()), |()| Code::SUCCESS);
+        let code = body().map_or_else(|error| error.raise(call.name(), handler()), |()| Code::SUCCESS);
         if kind != Kind::Lifecycle {
             p2p::advance_freed();
         }
@@ -80,7 +85,7 @@ pub fn guard(call: &Call, kind: Kind, comm: impl Fn() -> Comm, body: impl FnOnce
     });
     catch_unwind(run).unwrap_or_else(|_| {
         let raise =
-            || Error::new(Class::Internal, "tempi-rs has a bug: it panicked").raise(call.name(), comm());
+            || Error::new(Class::Internal, "tempi-rs has a bug: it panicked").raise(call.name(), handler());
         catch_unwind(AssertUnwindSafe(raise)).unwrap_or(Code(mpi::abi().err_intern))
     })
 }

@@ -1,4 +1,4 @@
-//! Starting and ending MPI, and freeing communicators (MPI 4.1, chapter 11).
+//! Starting and ending MPI (MPI 4.1, chapter 11).
 
 use std::ffi::c_int;
 use std::hash::BuildHasher;
@@ -10,10 +10,10 @@ use rustc_hash::FxBuildHasher;
 use super::boundary::{Entered, world};
 use super::export;
 use crate::mpi::abi::Errhandler;
-use crate::mpi::{self, Address, Comm, Info, Out, Rank, Result, abi, pmpi};
+use crate::mpi::{self, Address, Info, Out, Rank, Result, abi, pmpi};
 use crate::p2p::{self, burst};
 use crate::route::policy;
-use crate::{config, datatype, gpu, report, topology};
+use crate::{collective, config, datatype, file, gpu, report, topology};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
     if wants_bursts() {
@@ -46,11 +46,6 @@ export!([Session_finalize] (session: Address) on world(), Lifecycle => |call| {
     finish(call, |users| users.sessions.checked_sub(1).map(|rest| users.sessions = rest).is_some())
 });
 
-export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
-    comm.load().into_iter().for_each(p2p::forget_comm);
-    call.forward()
-});
-
 /// Who has the library initialised.
 struct Users {
     world: bool,
@@ -77,6 +72,7 @@ pub fn report_unknown_library() {
 fn start() -> Vec<String> {
     static ONCE: Once = Once::new();
     let mut complaints = Vec::new();
+    mpi::set_running(true);
     ONCE.call_once(|| {
         report::start_logging(config::get().output_level);
         complaints = [config::get().complaints.clone(), policy::settle()].concat();
@@ -116,6 +112,7 @@ fn finish(call: &Entered, leave: impl FnOnce(&mut Users) -> bool) -> Result<()> 
         return call.forward();
     }
     p2p::prepare_to_finalise();
+    mpi::set_running(false);
     let result = call.forward();
     match p2p::finalise() {
         0 => {}
@@ -123,6 +120,8 @@ fn finish(call: &Entered, leave: impl FnOnce(&mut Users) -> bool) -> Result<()> 
         pending => log::warn!("{pending} operations on GPU memory were still pending at {}", call.name()),
     }
     log::debug!("counters: {}", report::counters_line());
+    file::finalise();
+    collective::private::finalise();
     datatype::finalise();
     topology::finalise();
     mpi::forget_error_codes();

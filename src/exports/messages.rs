@@ -69,7 +69,6 @@ export!([Probe] (source: Rank, tag: c_int, comm: Comm, status: Statuses) on comm
 export!([Iprobe] (
     source: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses
 ) on comm, Ordinary => |call| call.forward());
-export!([Barrier] (comm: Comm) on comm, Ordinary => |call| call.forward());
 
 export!([Mprobe] (
     source: Rank, tag: c_int, comm: Comm, message: Out<Message>, status: Statuses

@@ -2,10 +2,15 @@
 //! and the way onward to the library.
 
 mod boundary;
+mod collectives;
+mod communicators;
+mod files;
 mod lifecycle;
 mod messages;
 mod packing;
+mod queries;
 mod requests;
+mod windows;
 
 /// Exports calls that share a signature and a body.
 ///
@@ -15,7 +20,8 @@ mod requests;
 /// ```
 ///
 /// Each name is exported after `MPI_` and, for Fortran bindings and profilers, after `PMPI_`. `+ c` adds the
-/// large-count forms, in which the type `Count` is 64 bits wide. The communicator after `on` has the handler
+/// large-count forms, in which the type `Count` is 64 bits wide. `as "MPIX_"` exports
+/// the names that it had as an extension. The handle after `on` has the handler
 /// for our errors, and what follows it is a [`boundary::Kind`].
 macro_rules! export {
     ([$($name:ident $(= $value:expr)?),*] + c $arguments:tt on $comm:expr, $kind:ident => |$call:ident $(, $with:pat_param)?| $body:expr) => {
@@ -24,6 +30,9 @@ macro_rules! export {
     ([$($name:ident $(= $value:expr)?),*] $arguments:tt on $comm:expr, $kind:ident => |$call:ident $(, $with:pat_param)?| $body:expr) => {
         export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind, $call ($($with)?) $body } narrow);
     };
+    ([$($name:ident $(= $value:expr)?),*] as "MPIX_" $arguments:tt on $comm:expr, $kind:ident => |$call:ident $(, $with:pat_param)?| $body:expr) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind, $call ($($with)?) $body } extension);
+    };
     (@each [$($name:ident $value:tt),*] $row:tt $forms:ident) => {$(
         const _: () = {
             static NARROW: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "\0"));
@@ -31,12 +40,15 @@ macro_rules! export {
         };
     )*};
     (@forms narrow $name:ident $value:tt $row:tt) => {
-        export!(@form stringify!($name), std::ffi::c_int, &NARROW, None, $value $row);
+        export!(@form concat!("_", stringify!($name)), std::ffi::c_int, &NARROW, None, $value $row);
+    };
+    (@forms extension $name:ident $value:tt $row:tt) => {
+        export!(@form concat!("X_", stringify!($name)), std::ffi::c_int, &NARROW, None, $value $row);
     };
     (@forms large $name:ident $value:tt $row:tt) => {
         export!(@forms narrow $name $value $row);
         static LARGE: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "_c\0"));
-        export!(@form concat!(stringify!($name), "_c"), i64, &LARGE, Some(&NARROW), $value $row);
+        export!(@form concat!("_", stringify!($name), "_c"), i64, &LARGE, Some(&NARROW), $value $row);
     };
     (@form $name:expr, $count:ty, $entry:expr, $narrow:expr, ($($value:expr)?)
         { ($($argument:ident: $type:ty),*) $comm:expr, $kind:ident, $call:ident ($($with:pat_param)?) $body:expr }
@@ -59,15 +71,15 @@ macro_rules! export {
                 $(let $argument = $argument.decode(abi);)*
                 let $call = &boundary::Entered { call: $call, words: &words };
                 $(let $with = $value;)?
-                boundary::guard($call, Kind::$kind, || $comm, || $body)
+                boundary::guard($call, Kind::$kind, || $comm.into(), || $body)
             }
 
-            #[unsafe(export_name = concat!("MPI_", $name))]
+            #[unsafe(export_name = concat!("MPI", $name))]
             extern "C" fn by_name($($argument: $type),*) -> Code {
                 enter(true, $($argument),*)
             }
 
-            #[unsafe(export_name = concat!("PMPI_", $name))]
+            #[unsafe(export_name = concat!("PMPI", $name))]
             extern "C" fn by_shifted_name($($argument: $type),*) -> Code {
                 enter(false, $($argument),*)
             }

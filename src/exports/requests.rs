@@ -22,7 +22,7 @@ export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Ordinar
 });
 
 export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Ordinary => |call| {
-    Requests::temporary(std::iter::once(request), |array| {
+    Requests::lend(&mut [request], |array| {
         complete(call, (Quorum::One, Peek), Some(array), status, Answers::flag(flag))
     })
 });

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use super::driver::{CUcontext, DevicePointer};
-use super::pointer::{Owner, buffer_id};
+use super::pointer::buffer_id;
 use super::{Error, Result, cuda};
 
 /// Our reference to a device's primary context.
@@ -26,14 +26,14 @@ pub fn current() -> Result<CUcontext> {
 
 /// The owner's context. For memory that has none: the caller's, if that is on the right device, so that
 /// we follow its default stream, and otherwise the device's primary one.
-pub fn choose(owner: Owner) -> Result<(CUcontext, Option<Retained>)> {
-    if owner.context != CUcontext::default() {
-        return Ok((owner.context, None));
+pub fn choose(owner: CUcontext, ordinal: c_int) -> Result<(CUcontext, Option<Retained>)> {
+    if owner != CUcontext::default() {
+        return Ok((owner, None));
     }
     let (mut context, mut device, mut current_device) = (current()?, 0, 0);
     // SAFETY: these only write their results.
     unsafe {
-        cuda().cuDeviceGet(&mut device, owner.ordinal)?;
+        cuda().cuDeviceGet(&mut device, ordinal)?;
         if context != CUcontext::default()
             && cuda().cuCtxGetDevice(&mut current_device).is_ok()
             && current_device == device

@@ -20,7 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::config;
 use context::Context;
 use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
-pub use pointer::{Allocation, Owner, find_allocation, is_initialised};
+pub use pointer::{Allocation, find_allocation, is_initialised};
 pub use queue::Queue;
 use queue::{Kernels, Lane};
 pub use slab::Lease;
@@ -78,9 +78,9 @@ pub struct Gpu {
 static GPUS: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
 
 impl Gpu {
-    /// The state for the context in which kernels can reach memory of this owner.
-    pub fn of(owner: Owner) -> Result<Arc<Self>> {
-        let (handle, retained) = context::choose(owner)?;
+    /// The state for the context in which kernels can reach memory of this context, which may be null, and device.
+    fn of(owner: driver::CUcontext, ordinal: std::ffi::c_int) -> Result<Arc<Self>> {
+        let (handle, retained) = context::choose(owner, ordinal)?;
         let find = |gpus: &[Arc<Self>]| -> Result<Option<Arc<Self>>> {
             let Some(gpu) = gpus.iter().find(|gpu| gpu.context.handle == handle) else { return Ok(None) };
             Ok(gpu.context.is_alive()?.then(|| gpu.clone()))
@@ -93,6 +93,7 @@ impl Gpu {
                 match find(&gpus)? {
                     Some(gpu) => gpu,
                     None => {
+                        pointer::forget_allocations();
                         gpus.retain(|gpu| {
                             gpu.context.handle != handle && gpu.context.is_alive().unwrap_or(true)
                         });
@@ -135,5 +136,6 @@ impl Gpu {
 
 /// Gives everything back to the driver, once the last user of each context is gone.
 pub fn release_all() {
+    pointer::forget_allocations();
     GPUS.write().clear();
 }

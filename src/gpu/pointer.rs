@@ -2,38 +2,42 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
+
 use super::driver::*;
-use super::{DRIVER, Result};
+use super::{DRIVER, Gpu, Result};
 use crate::cpu;
 
-/// Whose kernels can reach a piece of device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owner {
-    /// Null for pool and VMM memory, which belong to the device.
-    pub(super) context: CUcontext,
-    pub(super) ordinal: c_int,
-}
-
-#[derive(Clone, Debug)]
+/// A piece of device or managed memory.
 pub struct Allocation {
-    pub owner: Owner,
+    /// Whose kernels can reach it.
+    pub gpu: Arc<Gpu>,
     pub range: Range<u64>,
+    /// No other allocation in the process has had this number.
+    pub id: u64,
     /// From `cuMemAlloc`. CUDA-aware libraries often fail on pool, VMM and managed memory.
     pub plain: bool,
 }
 
-fn query<const N: usize>(cuda: &Driver, address: u64, which: [c_uint; N]) -> (Status, [u64; N]) {
+/// Allocations by their number. While one is alive so is its context, so a hit needs no other query.
+static RECENT: Mutex<[Option<Arc<Allocation>>; 256]> = Mutex::new([const { None }; 256]);
+
+#[inline]
+fn query<const N: usize>(
+    cuda: &Driver,
+    address: u64,
+    which: [c_uint; N],
+) -> std::result::Result<[u64; N], Failure> {
     // Some attributes are narrower than a word, which comes to the same on a little-endian machine.
     let mut values = [0u64; N];
     let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
     // SAFETY: each attribute fits its place. The address is only looked up.
-    (
-        unsafe { (cuda.cuPointerGetAttributes)(N as c_uint, which.as_ptr(), places.as_mut_ptr(), address) },
-        values,
-    )
+    unsafe { cuda.cuPointerGetAttributes(N as c_uint, which.as_ptr(), places.as_mut_ptr(), address) }
+        .map(|()| values)
 }
 
 /// Whether the application has initialised the driver. Until then it has no device memory.
@@ -42,7 +46,16 @@ pub fn is_initialised() -> bool {
     static SEEN: AtomicBool = AtomicBool::new(false);
     SEEN.load(Relaxed)
         || DRIVER.as_ref().is_some_and(|cuda| {
-            let (status, _) = query(cuda, (&raw const SEEN) as u64, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE]);
+            let (which, mut kind) = (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u64);
+            // SAFETY: as in `query`, which would spend time on naming the error.
+            let status = unsafe {
+                (cuda.cuPointerGetAttributes)(
+                    1,
+                    &which,
+                    &mut (&raw mut kind).cast(),
+                    (&raw const SEEN) as u64,
+                )
+            };
             let initialised = status != CUDA_ERROR_NOT_INITIALIZED && status != CUDA_ERROR_STUB_LIBRARY;
             if initialised {
                 SEEN.store(true, Relaxed);
@@ -51,21 +64,25 @@ pub fn is_initialised() -> bool {
         })
 }
 
-/// The device or managed allocation at an address, or `None` for host memory, pinned or not.
+/// The allocation at an address, or `None` for host memory, pinned or not.
 #[inline]
-pub fn find_allocation(address: u64) -> Result<Option<Allocation>> {
-    let Some(cuda) = DRIVER.as_ref() else { return Ok(None) };
+pub fn find_allocation(address: u64) -> Result<Option<Arc<Allocation>>> {
+    let Some(cuda) = DRIVER.as_ref().filter(|_| is_initialised()) else { return Ok(None) };
     // Host messages pay for this query, so it asks as little as it can.
-    match query(cuda, address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE]) {
-        (CUDA_SUCCESS, [kind]) if kind == CU_MEMORYTYPE_DEVICE.into() => describe(cuda, address).map(Some),
-        (CUDA_SUCCESS, _) => Ok(None),
+    let id = match query(cuda, address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID]) {
+        Ok([kind, id]) if kind == CU_MEMORYTYPE_DEVICE.into() => id,
+        Ok(_) => return Ok(None),
         // A broken driver is no reason to fail a message in host memory.
-        _ if cpu::is_readable(address) => Ok(None),
-        (status, _) => Ok(cuda.check("cuPointerGetAttributes", status).map(|()| None)?),
-    }
+        Err(_) if cpu::is_readable(address) => return Ok(None),
+        Err(failure) => return Err(failure.into()),
+    };
+    let known = RECENT.lock()[id as u8 as usize]
+        .clone()
+        .filter(|known| known.id == id && known.range.contains(&address));
+    known.map_or_else(|| describe(cuda, address, id), Ok).map(Some)
 }
 
-fn describe(cuda: &Driver, address: u64) -> Result<Allocation> {
+fn describe(cuda: &Driver, address: u64, id: u64) -> Result<Arc<Allocation>> {
     let which = [
         CU_POINTER_ATTRIBUTE_CONTEXT,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -73,14 +90,22 @@ fn describe(cuda: &Driver, address: u64) -> Result<Allocation> {
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     ];
-    let (status, [context, ordinal, managed, start, size]) = query(cuda, address, which);
-    cuda.check("cuPointerGetAttributes", status)?;
-    let owner = Owner { context: CUcontext(context as usize), ordinal: ordinal as c_int };
-    Ok(Allocation { owner, range: start..start + size, plain: context != 0 && managed == 0 })
+    let [context, ordinal, managed, start, size] = query(cuda, address, which)?;
+    let gpu = Gpu::of(CUcontext(context as usize), ordinal as c_int)?;
+    let allocation =
+        Arc::new(Allocation { gpu, range: start..start + size, id, plain: context != 0 && managed == 0 });
+    // Pool and VMM memory has no context, so which one serves it depends on the caller.
+    if context != 0 {
+        let _evicted = RECENT.lock()[id as u8 as usize].replace(allocation.clone());
+    }
+    Ok(allocation)
 }
 
-/// A number that no other allocation in the process has had, or 0 if nothing is allocated there.
+pub(super) fn forget_allocations() {
+    let _forgotten = RECENT.lock().each_mut().map(Option::take);
+}
+
+/// The number of the allocation at an address, or 0 if there is none.
 pub(super) fn buffer_id(cuda: &Driver, address: u64) -> std::result::Result<u64, Failure> {
-    let (status, [id]) = query(cuda, address, [CU_POINTER_ATTRIBUTE_BUFFER_ID]);
-    cuda.check("cuPointerGetAttributes", status).map(|()| id)
+    query(cuda, address, [CU_POINTER_ATTRIBUTE_BUFFER_ID]).map(|[id]| id)
 }

@@ -8,11 +8,8 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Bytes, Layout, Leaf, Offset};
+use super::{Bytes, GRANULE, Layout, Leaf, Offset};
 
-/// CUDA takes address space in aligned pieces of this size, so memory of one kind can't hide between two
-/// addresses of another kind that are closer than this.
-const GRANULE: Offset = 2 << 20;
 /// Bounds the probes that a list inherits from those inside it.
 const INHERITED_PROBES: usize = 1 << 16;
 

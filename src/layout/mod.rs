@@ -27,6 +27,10 @@ pub type Bytes = u64;
 /// A distance in memory.
 pub type Offset = i64;
 
+/// GPU drivers take address space in aligned pieces of this size. So one never holds both host and device
+/// memory, and neither can hide between two addresses of the other kind that are closer than this.
+pub const GRANULE: Offset = 2 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim {
     pub count: u64,

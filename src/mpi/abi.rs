@@ -49,6 +49,7 @@ macro_rules! abi {
     ) => {
         /// The constants of the MPI library in this process.
         #[derive(Debug)]
+        #[allow(dead_code, reason = "the library and bin/ each use some")]
         pub struct Abi {
             pub family: Family,
             pub status: StatusLayout,
@@ -105,6 +106,7 @@ abi! {
         cart: [1, 2, 211],
         graph: [2, 1, 212],
         dist_graph: [3, 3, 213],
+        err_buffer: [1, 1, 1],
         err_count: [2, 2, 2],
         err_type: [3, 3, 3],
         err_arg: [13, 12, 13],
@@ -153,7 +155,8 @@ abi! {
         int: Datatype = (c"ompi_mpi_int", 0x4c00_0405, 0x209),
         float: Datatype = (c"ompi_mpi_float", 0x4c00_040a, 0x210),
         double: Datatype = (c"ompi_mpi_double", 0x4c00_080b, 0x214),
-        short_int: Datatype = (c"ompi_mpi_short_int", 0x8c00_0003, 0x22c),
+        no_op: Op = (c"ompi_mpi_op_no_op", 0x5800_000e, 0x3d),
+        land: Op = (c"ompi_mpi_op_land", 0x5800_0005, 0x30),
         sum: Op = (c"ompi_mpi_op_sum", 0x5800_0003, 0x21),
         max: Op = (c"ompi_mpi_op_max", 0x5800_0001, 0x23),
     }

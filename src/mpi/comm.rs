@@ -5,7 +5,15 @@ use std::ffi::c_int;
 use bytemuck::Pod;
 
 use super::abi::{Errhandler, Group};
-use super::{Comm, Rank, Result, abi, pmpi};
+use super::{Argument, Comm, Rank, Result, abi, pmpi};
+
+/// A rank's neighbours in a communicator's topology (MPI 4.1, section 8.6).
+pub struct Edges {
+    pub sources: Vec<Rank>,
+    pub destinations: Vec<Rank>,
+    /// The length of the shortest periodic Cartesian dimension.
+    pub shortest_ring: c_int,
+}
 
 impl Comm {
     #[inline]
@@ -50,6 +58,61 @@ impl Comm {
     pub fn split_by_node(self) -> Result<Self> {
         let (abi, mut node) = (abi(), Self::default());
         pmpi!(Comm_split_type(self, abi.comm_type_shared, 0, abi.info_null, &mut node)).map(|()| node)
+    }
+
+    /// The same ranks in the same order, with none of its attributes.
+    pub fn split_whole(self) -> Result<Self> {
+        let mut twin = Self::default();
+        pmpi!(Comm_split(self, 0, 0, &mut twin)).map(|()| twin)
+    }
+
+    pub fn return_errors(self) -> Result<()> {
+        pmpi!(Comm_set_errhandler(self, abi().errors_return))
+    }
+
+    /// `None` if it has no topology.
+    pub fn edges(self, rank: Rank) -> Result<Option<Edges>> {
+        let (abi, mut kind, mut count) = (abi(), 0 as c_int, 0 as c_int);
+        pmpi!(Topo_test(self, &mut kind))?;
+        let mut edges = Edges { sources: Vec::new(), destinations: Vec::new(), shortest_ring: c_int::MAX };
+        if kind == abi.cart {
+            pmpi!(Cartdim_get(self, &mut count))?;
+            let [mut lengths, mut periodic, mut place] =
+                [(); 3].map(|()| vec![0 as c_int; count as usize + 1]);
+            pmpi!(Cart_get(self, count, &mut lengths[..], &mut periodic[..], &mut place[..]))?;
+            for axis in 0..count as usize {
+                let (mut below, mut above) = (Rank(0), Rank(0));
+                pmpi!(Cart_shift(self, axis, 1, &mut below, &mut above))?;
+                edges.sources.extend([below, above]);
+                edges.shortest_ring =
+                    edges.shortest_ring.min(if periodic[axis] != 0 { lengths[axis] } else { c_int::MAX });
+            }
+            edges.destinations = edges.sources.clone();
+        } else if kind == abi.graph {
+            pmpi!(Graph_neighbors_count(self, rank, &mut count))?;
+            edges.sources = vec![rank; count as usize];
+            pmpi!(Graph_neighbors(self, rank, count, &mut edges.sources[..]))?;
+            edges.destinations = edges.sources.clone();
+        } else if kind == abi.dist_graph {
+            let (mut out, mut weighted) = (0 as c_int, 0 as c_int);
+            pmpi!(Dist_graph_neighbors_count(self, &mut count, &mut out, &mut weighted))?;
+            (edges.sources, edges.destinations) = (vec![rank; count as usize], vec![rank; out as usize]);
+            // An empty vector's address is a small number, which Open MPI would take for MPI_UNWEIGHTED.
+            let mut weights = vec![0 as c_int; count.max(out) as usize + 1];
+            let (weights, sources, destinations) =
+                ((&mut weights[..]).word(), &mut edges.sources[..], &mut edges.destinations[..]);
+            pmpi!(Dist_graph_neighbors(self, count, sources, weights, out, destinations, weights))?;
+        } else {
+            return Ok(None);
+        }
+        Ok(Some(edges))
+    }
+
+    /// Whether it holds on every rank.
+    pub fn all(self, holds: bool) -> Result<bool> {
+        let mut everywhere: c_int = 0;
+        pmpi!(Allreduce(&c_int::from(holds), &mut everywhere, 1, abi().int, abi().land, self))
+            .map(|()| everywhere != 0)
     }
 
     pub fn free(mut self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use super::abi::Family;
+use super::collective::Array;
 use super::{Address, Call, Code, Comm, Datatype, Error, Request, Result, Status, abi, pmpi};
 
 /// A buffer as MPI describes one.
@@ -44,7 +45,7 @@ pub struct OwnedType(pub Datatype);
 
 impl Drop for OwnedType {
     fn drop(&mut self) {
-        let _ = pmpi!(Type_free(&mut self.0));
+        let _ = super::is_running().then(|| pmpi!(Type_free(&mut self.0)));
     }
 }
 
@@ -61,11 +62,7 @@ pub struct Contents {
 
 impl Drop for Contents {
     fn drop(&mut self) {
-        for datatype in &self.datatypes {
-            if datatype.is_basic().is_ok_and(|basic| !basic) {
-                drop(OwnedType(*datatype));
-            }
-        }
+        self.datatypes.iter().for_each(|datatype| datatype.release());
     }
 }
 
@@ -117,6 +114,13 @@ impl Datatype {
         self.envelope().map(|(combiner, _)| is_basic(combiner))
     }
 
+    /// Frees a type that the library has handed out, unless it is a predefined one.
+    pub fn release(self) {
+        if self.is_basic().is_ok_and(|basic| !basic) {
+            drop(OwnedType(self));
+        }
+    }
+
     pub fn contents(self) -> Result<Contents> {
         let (combiner, [i, a, l, t]) = self.envelope()?;
         let mut contents = Contents::default();
@@ -150,6 +154,14 @@ impl Datatype {
         pmpi!(Wait(&mut request, &mut Status::default()))
     }
 
+    /// A committed type of one of these, `offset` bytes from the buffer's address.
+    pub fn displaced(self, offset: i64) -> Result<OwnedType> {
+        let mut made = Self::default();
+        pmpi!(Type_create_hindexed_block(1, 1, &offset, self, &mut made))?;
+        let mut made = OwnedType(made);
+        pmpi!(Type_commit(&mut made.0)).map(|()| made)
+    }
+
     /// A committed type of `count` of these, however many that is.
     pub fn contiguous(self, count: u64) -> Result<OwnedType> {
         const CHUNK: u64 = 1 << 30;
@@ -163,12 +175,8 @@ impl Datatype {
             let (chunk, rest, extent) = (repeat(CHUNK, self)?, count % CHUNK, self.extent()?);
             let (lengths, offsets) =
                 ([count / CHUNK, rest].map(|n| n as c_int), [0, (count - rest) as i64 * extent]);
-            let (mut types, mut made) = ([0usize; 2], Datatype::default());
-            for (index, datatype) in [chunk.0, self].into_iter().enumerate() {
-                // SAFETY: there is room for two handles.
-                unsafe { abi().write(types.as_mut_ptr().cast(), index, datatype) };
-            }
-            pmpi!(Type_create_struct(2, &lengths, &offsets, &types, &mut made))?;
+            let (types, mut made) = (Array::handles([chunk.0, self].into_iter()), Datatype::default());
+            pmpi!(Type_create_struct(2, &lengths, &offsets, types.word(), &mut made))?;
             OwnedType(made)
         };
         pmpi!(Type_commit(&mut whole.0))?;

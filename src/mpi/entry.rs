@@ -45,7 +45,10 @@ impl Entry {
     #[cold]
     fn resolve(&self) -> usize {
         let find = |name: &str| CStr::from_bytes_with_nul(name.as_bytes()).ok().and_then(symbols::next);
-        let (bare, profiled) = (find(self.name), find(&self.name[1..]));
+        // Extensions, and calls that a library had before the standard did, start with `MPIX_`.
+        let extension = self.name.replacen("PMPI_", "PMPIX_", 1);
+        let name = if find(self.name).is_some() { self.name } else { &extension };
+        let (bare, profiled) = (find(name), find(&name[1..]));
         let library = bare.unwrap_or(ABSENT);
         if let Some(profiler) =
             profiled.filter(|at| bare.is_some_and(|bare| !symbols::in_same_object(*at, bare)))

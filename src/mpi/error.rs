@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_int};
 
 use parking_lot::Mutex;
 
+use super::abi::{File, Win};
 use super::{Comm, abi, pmpi};
 
 /// Error codes can't be freed before MPI 4.1, so past this many they are given new strings in turn.
@@ -17,6 +18,7 @@ pub struct Code(pub c_int);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Argument,
+    Buffer,
     Count,
     Internal,
     NoMemory,
@@ -30,9 +32,30 @@ pub enum Class {
 pub enum Error {
     /// The handler has run. MPICH 5 returns success after a user's handler, so the code may be that too.
     Raised(Code),
+    /// The library returned it on a private communicator, so no handler of the application's has run.
+    Returned(Code),
     /// Ours, and not yet raised.
     Fault(Box<(Class, String)>),
 }
+
+/// The object whose error handler gets an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handler {
+    Comm(Comm),
+    File(File),
+    Win(Win),
+}
+
+macro_rules! handlers {
+    ($($kind:ident),*) => {$(
+        impl From<$kind> for Handler {
+            fn from(handle: $kind) -> Self {
+                Self::$kind(handle)
+            }
+        }
+    )*};
+}
+handlers!(Comm, File, Win);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -56,6 +79,7 @@ impl Class {
         let abi = abi();
         match self {
             Self::Argument => abi.err_arg,
+            Self::Buffer => abi.err_buffer,
             Self::Count => abi.err_count,
             Self::Internal => abi.err_intern,
             Self::NoMemory => abi.err_no_mem,
@@ -77,7 +101,7 @@ impl Error {
     #[cold]
     pub fn code(&self, call: &str) -> Code {
         match self {
-            Self::Raised(code) => *code,
+            Self::Raised(code) | Self::Returned(code) => *code,
             Self::Fault(fault) => {
                 let text = format!("{call}: {}", fault.1);
                 // Clients probe for calls that the library may lack, which is no news.
@@ -88,13 +112,21 @@ impl Error {
         }
     }
 
-    /// Runs the communicator's handler, unless the library has.
+    /// For an error that was raised on a private communicator.
+    pub fn unraised(self) -> Self {
+        if let Self::Raised(code) = self { Self::Returned(code) } else { self }
+    }
+
+    /// Runs the handler, unless the library has.
     #[cold]
-    pub fn raise(&self, call: &str, comm: Comm) -> Code {
+    pub fn raise(&self, call: &str, handler: impl Into<Handler>) -> Code {
         let code = self.code(call);
-        if matches!(self, Self::Fault(_)) {
-            let _ = pmpi!(Comm_call_errhandler(comm, code.0));
-        }
+        let _ = match handler.into() {
+            _ if matches!(self, Self::Raised(_)) => Ok(()),
+            Handler::Comm(comm) => pmpi!(Comm_call_errhandler(comm, code.0)),
+            Handler::File(file) => pmpi!(File_call_errhandler(file, code.0)),
+            Handler::Win(win) => pmpi!(Win_call_errhandler(win, code.0)),
+        };
         code
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::{Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, abi, pmpi};
+use super::{Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, abi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -38,18 +38,6 @@ pub enum Target {
     Envelope(Envelope),
     /// A message that a probe has matched.
     Matched(Out<Message>),
-}
-
-impl Mode {
-    /// The nonblocking send in this mode.
-    pub fn isend(self) -> Call {
-        match self {
-            Self::Standard => pmpi!(Isend),
-            Self::Buffered => pmpi!(Ibsend),
-            Self::Synchronous => pmpi!(Issend),
-            Self::Ready => pmpi!(Irsend),
-        }
-    }
 }
 
 /// Makes any call whose arguments are a buffer, a target, and then a status, a request or nothing.

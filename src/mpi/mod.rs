@@ -6,10 +6,12 @@
 
 pub mod abi;
 pub mod attribute;
+pub mod collective;
 pub mod comm;
 pub mod datatype;
 mod entry;
 mod error;
+pub mod file;
 pub mod message;
 pub mod request;
 mod status;
@@ -19,12 +21,14 @@ mod tests;
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use abi::{Abi, Comm, Datatype, Info, Message, Request};
 pub use datatype::Data;
 pub(crate) use entry::pmpi;
 pub use entry::{Argument, Call, Entry, Out};
-pub use error::{Class, Code, Error, Result, forget_error_codes};
+pub use error::{Class, Code, Error, Handler, Result, forget_error_codes};
 pub use status::{Status, Statuses};
 
 /// A buffer argument: host or device memory, or a constant such as `MPI_BOTTOM`.
@@ -54,17 +58,36 @@ pub fn abi() -> &'static Abi {
     ABI.get().expect("exports check the ABI first")
 }
 
+static FINALISING: AtomicBool = AtomicBool::new(false);
+
+/// Whether our own handles may still be freed. Once the library finalises, it disposes of them itself.
+pub fn is_running() -> bool {
+    !FINALISING.load(Relaxed)
+}
+
+pub fn set_running(running: bool) {
+    FINALISING.store(!running, Relaxed);
+}
+
+/// MPICH's `MPIX_GPU_SUPPORT_CUDA`.
+pub const GPU_SUPPORT_CUDA: c_int = 0;
+
 /// Whether the library says that it takes CUDA device pointers.
 pub fn is_cuda_aware() -> bool {
-    /// MPICH's `MPIX_GPU_SUPPORT_CUDA`.
-    const CUDA: c_int = 0;
-    static QUERY: Entry = Entry::new("PMPIX_GPU_query_support\0");
     if let Some(address) = symbols::next(c"MPIX_Query_cuda_support") {
         // SAFETY: Open MPI and MPICH declare it so.
         return unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address)() } != 0;
     }
+    gpu_query_support(GPU_SUPPORT_CUDA) == Ok(true)
+}
+
+/// The library's answer to `MPIX_GPU_query_support`. One that lacks the call supports nothing.
+pub fn gpu_query_support(kind: c_int) -> std::result::Result<bool, Code> {
     let mut supported: c_int = 0;
-    Call::own(&QUERY).invoke([CUDA.word(), (&mut supported).word()]).is_ok() && supported != 0
+    match pmpi!(GPU_query_support(kind, &mut supported)) {
+        Err(Error::Raised(code)) => Err(code),
+        _ => Ok(supported != 0),
+    }
 }
 
 pub fn thread_level() -> Result<c_int> {

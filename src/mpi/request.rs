@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use smallvec::SmallVec;
 
+use super::abi::Family;
 use super::{Argument, Call, Code, Out, Request, Result, Status, Statuses, abi, pmpi};
 
 /// An array of requests in the library's layout.
@@ -20,12 +21,24 @@ impl Requests {
         (!array.is_null() || length == 0).then_some(Self { array: array.word() as *mut c_void, length })
     }
 
-    /// Lends `body` an array of these requests.
-    pub fn temporary<T>(requests: impl ExactSizeIterator<Item = Request>, body: impl FnOnce(Self) -> T) -> T {
-        let mut room: SmallVec<[usize; 8]> = smallvec::smallvec![0; requests.len()];
-        let array = Self { array: room.as_mut_ptr().cast(), length: room.len() };
-        requests.enumerate().for_each(|(index, request)| array.set(index, request));
-        body(array)
+    /// Lends `body` these requests as an array.
+    pub fn lend<T>(requests: &mut [Request], body: impl FnOnce(Self) -> T) -> T {
+        let array = Self { array: requests.as_mut_ptr().cast(), length: requests.len() };
+        // Narrow handles are closed up in place, and spread again from the back.
+        (0..array.length).for_each(|index| array.set(index, array.word(index)));
+        let result = body(array);
+        (0..array.length).rev().for_each(|index| array.set_word(index, array.get(index)));
+        result
+    }
+
+    fn word(self, index: usize) -> Request {
+        // SAFETY: only `lend` calls this, whose array has a word for each request.
+        unsafe { self.array.cast::<Request>().add(index).read() }
+    }
+
+    fn set_word(self, index: usize, request: Request) {
+        // SAFETY: as in `word`.
+        unsafe { self.array.cast::<Request>().add(index).write(request) }
     }
 
     pub fn len(self) -> usize {
@@ -220,17 +233,26 @@ impl Request {
         self == abi().request_null
     }
 
-    /// A request that stays incomplete until [`Self::retire`]. It only ever serves as a name.
+    /// A request that only ever serves as a name.
+    ///
+    /// Open MPI's is complete from the start, because its Fortran bindings write past the end of one that
+    /// a collective returns incomplete.
     pub fn generalised() -> Result<Self> {
         extern "C" fn nothing() -> c_int {
             0
         }
         let (callback, mut request) = (nothing as *const () as usize, Self::default());
-        pmpi!(Grequest_start(callback, callback, callback, 0, &mut request)).map(|()| request)
+        pmpi!(Grequest_start(callback, callback, callback, 0, &mut request))?;
+        if abi().family == Family::OpenMpi {
+            pmpi!(Grequest_complete(request))?;
+        }
+        Ok(request)
     }
 
     pub fn retire(self) -> Result<()> {
-        pmpi!(Grequest_complete(self))?;
+        if abi().family != Family::OpenMpi {
+            pmpi!(Grequest_complete(self))?;
+        }
         self.free()
     }
 

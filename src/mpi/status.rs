@@ -39,6 +39,11 @@ impl Status {
         pmpi!(Test_cancelled(self, &mut flag)).is_ok() && flag != 0
     }
 
+    pub fn with_bytes(mut self, bytes: u64) -> Self {
+        let _ = pmpi!(Status_set_elements_x(&mut self, abi().byte, bytes as i64));
+        self
+    }
+
     /// The bytes that arrived.
     pub fn bytes(&self) -> u64 {
         let mut bytes = 0i64;

@@ -83,7 +83,8 @@ pub fn offer(call: &Call, message: &mut Option<Message>, envelope: Envelope) -> 
     // Only what can't fail in the library is held, and only what has to be packed.
     let packs = |message: &&Message| {
         matches!(message.role, Role::Send(Mode::Standard | Mode::Synchronous))
-            && !(message.buffer.route(message.trip) == Route::Device && message.buffer.suits_library())
+            && !(message.buffer.route(message.trip, message.buffer.size()) == Route::Device
+                && message.buffer.suits_library())
     };
     if message.as_ref().filter(packs).is_none() || !envelope.is_plainly_valid()? {
         close_before(envelope);
@@ -100,7 +101,7 @@ pub fn offer(call: &Call, message: &mut Option<Message>, envelope: Envelope) -> 
     if burst.unposted.is_empty() && (due || !burst.start_timer()) {
         return Ok(None);
     }
-    let handle = table::track(State::Busy, envelope.comm)?;
+    let handle = table::track(State::Busy, envelope.comm.into())?;
     burst.held.extend(message.take().map(|message| Held { handle, call: *call, message, envelope }));
     burst.unposted.push((envelope.comm, envelope.peer));
     if std::mem::take(&mut burst.timer_asleep) {

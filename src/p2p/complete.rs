@@ -8,10 +8,10 @@ use std::ffi::c_int;
 use smallvec::SmallVec;
 
 use super::operation::{Operation, Outcome};
-use super::table::{self, State, Table};
+use super::table::{self, Slot, State, Table};
 use super::{burst, progress};
 use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use crate::mpi::{Call, Class, Code, Comm, Error, Request, Statuses, abi};
+use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi};
 
 #[derive(Clone, Copy)]
 pub struct Completion {
@@ -27,23 +27,23 @@ struct Round {
     substitutes: SmallVec<[Request; 2]>,
     claimed: SmallVec<[Claim; 1]>,
     /// Ours that were complete already.
-    done: SmallVec<[(usize, Comm, Outcome); 1]>,
+    done: SmallVec<[(usize, Handler, Outcome); 1]>,
     joins: Vec<usize>,
     busy: bool,
     /// Another call is completing one of them.
-    contested: Option<Comm>,
+    contested: Option<Handler>,
 }
 
 struct Claim {
     index: usize,
-    comm: Comm,
+    handler: Handler,
     number: u64,
     operation: Box<Operation>,
     complete: bool,
 }
 
 /// A failure that the library doesn't know of, with the place of its status.
-type Failure = (usize, Comm, Error);
+type Failure = (usize, Handler, Error);
 
 impl Completion {
     pub fn own(quorum: Quorum, manner: Manner) -> Self {
@@ -54,11 +54,11 @@ impl Completion {
         let mut advanced = false;
         loop {
             let round = Round::gather(&mut table::lock(), requests, self.quorum);
-            if let Some(comm) = round.contested {
+            if let Some(handler) = round.contested {
                 round.release(requests);
                 let error =
                     Error::new(Class::Request, "a request is in the array twice, or in use by another call");
-                return Report { code: error.raise(self.call.name(), comm), progress: Progress::Pending };
+                return Report { code: error.raise(self.call.name(), handler), progress: Progress::Pending };
             }
             let unready = round.busy || !round.joins.is_empty();
             if round.claimed.is_empty() && round.done.is_empty() && !unready {
@@ -98,32 +98,25 @@ impl Completion {
 
     fn advance_join(&self, handle: Request) {
         let mut table = table::lock();
-        let Some(State::Joined(parts)) = table.get(handle).map(|slot| &slot.state) else { return };
-        let mut parts = parts.clone();
-        table.set(handle, State::Claimed(parts.iter().copied().collect()));
+        let Some(Slot { state: State::Joined(joined), plan, .. }) = table.get(handle) else { return };
+        let (mut joined, persistent) = (joined.clone(), plan.is_some());
+        table.set(handle, State::Claimed(joined.parts.iter().copied().collect()));
         drop(table);
         let manner =
             if self.manner == Manner::Wait && self.wants_all() { Manner::Wait } else { Manner::Test };
-        let outcome = Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-            let Report { code, progress } = Requests::temporary(parts.clone().into_iter(), |array| {
-                let report = Self::own(Quorum::All, manner).run(array, statuses);
-                parts = array.iter().collect();
-                report
-            });
-            let errors = (0..parts.len()).map(|place| statuses.get(place).error());
-            let first =
-                || errors.into_iter().find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
-            let error = (code != Code::SUCCESS).then(first).map(Error::Raised);
-            (progress == Progress::All || error.is_some()).then(|| Outcome {
-                status: statuses.get(0),
-                error,
-                abandoned: false,
-            })
-        });
-        if outcome.as_ref().is_some_and(|outcome| outcome.error.is_some()) {
-            super::control::give_up(&parts);
-        }
-        table::lock().set(handle, outcome.map_or(State::Joined(parts), State::Done));
+        let state = match join(&mut joined.parts, manner) {
+            None => State::Joined(joined),
+            Some(mut outcome) => {
+                if outcome.error.is_some() && !persistent {
+                    super::control::give_up(&joined.parts);
+                }
+                if joined.private {
+                    (outcome.status, outcome.error) = (Status::empty(), outcome.error.map(Error::unraised));
+                }
+                State::Done(outcome)
+            }
+        };
+        table::lock().set(handle, state);
     }
 
     /// Asks the library about the round's substitutes, and adds what we know.
@@ -142,10 +135,8 @@ impl Completion {
                 } else {
                     *self
                 };
-                Requests::temporary(round.substitutes.clone().into_iter(), |array| {
-                    let report = self.quorum.complete(&this.call, this.manner, array, statuses);
-                    round.substitutes = array.iter().collect();
-                    report
+                Requests::lend(&mut round.substitutes, |array| {
+                    self.quorum.complete(&this.call, this.manner, array, statuses)
                 })
             };
         let mut failures = self.settle(&mut round, &report, requests, statuses);
@@ -153,9 +144,9 @@ impl Completion {
             report.progress = Progress::Pending;
         }
         self.report_done(&round, &mut report, requests, statuses, &mut failures);
-        if let Some((_, comm, error)) = failures.first() {
+        if let Some((_, handler, error)) = failures.first() {
             report.code =
-                self.fail(&report, requests, statuses, &failures, error.raise(self.call.name(), *comm));
+                self.fail(&report, requests, statuses, &failures, error.raise(self.call.name(), *handler));
         }
         report
     }
@@ -212,9 +203,9 @@ impl Completion {
         progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), number);
 
         let (mut failures, mut table) = (Vec::new(), table::lock());
-        for Claim { index, comm, mut operation, .. } in complete {
+        for Claim { index, handler, mut operation, .. } in complete {
             if let Some(error) = &mut operation.outcome.error {
-                failures.push((place_of(index).unwrap_or(0), comm, self.take_error(error)));
+                failures.push((place_of(index).unwrap_or(0), handler, self.take_error(error)));
             }
             if self.manner == Manner::Peek {
                 table.set(requests.get(index), State::Active(operation));
@@ -247,7 +238,7 @@ impl Completion {
             return;
         }
         let mut table = table::lock();
-        for (index, comm, outcome) in &round.done {
+        for (index, handler, outcome) in &round.done {
             let place = match &mut report.progress {
                 _ if self.wants_all() => *index,
                 Progress::These(indices) => {
@@ -267,7 +258,7 @@ impl Completion {
             if let Some(State::Done(Outcome { error: Some(error), .. })) =
                 table.get(handle).map(|slot| &mut slot.state)
             {
-                failures.push((place, *comm, self.take_error(error)));
+                failures.push((place, *handler, self.take_error(error)));
             }
             if self.manner != Manner::Peek {
                 requests.set(*index, table.finish(handle));
@@ -306,6 +297,22 @@ impl Completion {
     }
 }
 
+/// Completes all these requests, or none. The outcome has the first one's status, and the first error.
+pub fn join(parts: &mut [Request], manner: Manner) -> Option<Outcome> {
+    Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
+        let Report { code, progress } =
+            Requests::lend(parts, |array| Completion::own(Quorum::All, manner).run(array, statuses));
+        let mut errors = (0..parts.len()).map(|place| statuses.get(place).error());
+        let first = || errors.find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
+        let error = (code != Code::SUCCESS).then(first).map(Error::Raised);
+        (progress == Progress::All || error.is_some()).then(|| Outcome {
+            status: statuses.get(0),
+            error,
+            abandoned: false,
+        })
+    })
+}
+
 impl Round {
     fn gather(table: &mut Table, requests: Requests, quorum: Quorum) -> Self {
         let (mut round, null) = (Self::default(), abi().request_null);
@@ -313,7 +320,7 @@ impl Round {
             round.done.extend(requests.iter().enumerate().find_map(|(index, handle)| {
                 let slot = table.get(handle)?;
                 let State::Done(outcome) = &slot.state else { return None };
-                Some((index, slot.comm, outcome.clone()))
+                Some((index, slot.handler, outcome.clone()))
             }));
             if !round.done.is_empty() {
                 return round;
@@ -333,16 +340,16 @@ impl Round {
                     if let State::Active(operation) = std::mem::replace(&mut slot.state, claimed) {
                         round.claimed.push(Claim {
                             index,
-                            comm: slot.comm,
+                            handler: slot.handler,
                             number: slot.number,
                             operation,
                             complete: false,
                         });
                     }
                 }
-                State::Done(outcome) => round.done.push((index, slot.comm, outcome.clone())),
+                State::Done(outcome) => round.done.push((index, slot.handler, outcome.clone())),
                 State::Joined(_) => round.joins.push(index),
-                State::Claimed(_) => round.contested = Some(slot.comm),
+                State::Claimed(_) => round.contested = Some(slot.handler),
                 State::Busy | State::Inactive => round.busy = true,
             }
         }

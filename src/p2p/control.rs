@@ -34,7 +34,7 @@ pub fn cancel(call: &Call, handle: Request) -> Result<()> {
         }
         state => {
             let parts = match &state {
-                State::Joined(parts) => parts.clone(),
+                State::Joined(join) => join.parts.clone(),
                 State::Claimed(parts) => parts.to_vec(),
                 State::Inactive => vec![handle],
                 _ => Vec::new(),
@@ -62,11 +62,11 @@ pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
             ours_to_free &= !operation.lasting;
             progress::adopt(operation);
         }
-        State::Joined(parts) if slot.plan.is_none() => give_up(&parts),
+        State::Joined(join) if slot.plan.is_none() => give_up(&join.parts),
         _ => {}
     }
     if let Some(plan) = &slot.plan {
-        plan.parts().iter().try_for_each(|part| free_own(*part))?;
+        give_up(&plan.parts());
     }
     if ours_to_free {
         return call.invoke([handle.word()]);

@@ -1,7 +1,7 @@
 //! A send and a receive in one call (MPI 4.1, sections 3.10 and 3.7.2).
 
 use super::message::{Message, Prepared, Role};
-use super::table::{self, State};
+use super::table::{self, Join, State};
 use super::{burst, control};
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::{Call, Data, Out, Request, Result, Statuses, pmpi};
@@ -78,7 +78,10 @@ impl Exchange {
         let receive = start(receive, pmpi!(Irecv), self.landing(), from)?;
         let send =
             start(send, pmpi!(Isend), self.outgoing, to).inspect_err(|_| _ = control::free_own(receive))?;
-        request.store(table::track(State::Joined(vec![receive, send]), comm)?);
+        request.store(table::track(
+            State::Joined(Join { parts: vec![receive, send], private: false }),
+            comm.into(),
+        )?);
         Ok(())
     }
 }

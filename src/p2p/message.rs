@@ -1,17 +1,33 @@
 //! One send or receive, blocking or not (MPI 4.1, sections 3.2 to 3.7).
 
 use super::operation::{Load, Operation};
-use super::table::{self, State};
-use super::{burst, probe, progress};
+use super::{burst, probe, progress, table};
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
-use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, abi};
+use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, abi, pmpi};
 use crate::route::{Buffer, Direction, Leg, Parcel, Trip, carry, policy};
-use crate::topology::Neighbours;
+use crate::topology::Communicator;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Send(Mode),
     Receive,
+}
+
+impl Role {
+    pub fn nonblocking_call(self) -> Call {
+        match self {
+            Self::Send(Mode::Standard) => pmpi!(Isend),
+            Self::Send(Mode::Buffered) => pmpi!(Ibsend),
+            Self::Send(Mode::Synchronous) => pmpi!(Issend),
+            Self::Send(Mode::Ready) => pmpi!(Irsend),
+            Self::Receive => pmpi!(Irecv),
+        }
+    }
+
+    /// For a receive or a standard send.
+    pub fn persistent_call(self) -> Call {
+        if self == Self::Receive { pmpi!(Recv_init) } else { pmpi!(Send_init) }
+    }
 }
 
 /// A send or receive that the library can't be given as it is.
@@ -24,7 +40,7 @@ pub struct Message {
 
 /// A message with its staging.
 pub struct Prepared {
-    role: Role,
+    pub role: Role,
     parcel: Parcel,
 }
 
@@ -43,8 +59,12 @@ impl Message {
         let Some(buffer) = Buffer::on_device(data, comm)? else { return Ok(None) };
         // The library copies a buffered send with the CPU.
         let device_allowed = policy::cuda_aware() && role != Role::Send(Mode::Buffered);
-        let on_node = device_allowed && Neighbours::of(comm)?.includes(peer);
+        let on_node = device_allowed && Communicator::of(comm)?.is_on_node(peer);
         Ok(Some(Self { role, buffer, trip: Trip { device_allowed, in_place_allowed: true, on_node } }))
+    }
+
+    pub fn through_host(self) -> Self {
+        Self { trip: Trip::default(), ..self }
     }
 
     pub fn stage(self) -> Result<Prepared> {
@@ -94,14 +114,7 @@ impl Prepared {
         if self.parcel.is_in_place() {
             return library::start(call, self.wire(), target);
         }
-        // The name comes first: once the operation is posted, nothing may fail.
-        let handle = table::track(State::Busy, comm)?;
-        let posted = self.post(call, target);
-        let mut table = table::lock();
-        posted
-            .map(|operation| table.set(handle, State::Active(operation)))
-            .inspect_err(|_| drop(table.remove(handle)))?;
-        Ok(handle)
+        table::track_operation(comm.into(), || self.post(call, target))
     }
 
     /// Runs a blocking call that receives into [`Self::wire`], and unpacks what that got.

@@ -5,9 +5,11 @@
 #![forbid(unsafe_code)]
 
 pub mod burst;
+pub mod cargo;
 pub mod complete;
 pub mod control;
 pub mod exchange;
+pub mod group;
 pub mod message;
 mod operation;
 pub mod partitioned;

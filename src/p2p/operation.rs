@@ -2,16 +2,9 @@
 
 use std::sync::Arc;
 
+use super::cargo::Cargo;
 use crate::mpi::{Error, Request, Status};
 use crate::route::{Legs, Parcel};
-
-/// Staging that outlives one operation, or serves many buffers.
-pub trait Cargo: Send + Sync {
-    /// Adds what has to be packed before the operation starts.
-    fn outbound<'a>(&'a self, legs: &mut Legs<'a>);
-    /// Adds what has to be unpacked now that it has completed.
-    fn inbound<'a>(&'a self, status: &Status, legs: &mut Legs<'a>);
-}
 
 pub enum Load {
     /// Only kept alive.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::operation::Cargo;
+use super::cargo::Cargo;
 use super::persistent::Plan;
 use super::table;
 use crate::layout::Bytes;
@@ -48,7 +48,7 @@ pub fn init(
     let received = if direction == Direction::Unpack { partitions } else { 0 };
     let awaited = (0..received).map(|_| Mutex::new(false)).collect();
     let plan = Plan::Partitioned(Arc::new(Partitions { buffer, staging, bytes, awaited, comm }));
-    table::lock().insert(handle, comm, Some(Arc::new(plan)));
+    table::lock().insert(handle, comm.into(), Some(Arc::new(plan)));
     request.store(handle);
     Ok(())
 }

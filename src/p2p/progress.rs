@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::operation::Operation;
 use super::table::{self, State};
-use crate::mpi::{Comm, Request};
+use crate::mpi::{Handler, Request};
 use crate::route::{Direction, Legs, carry};
 
 /// A sweep gives up after this many operations in a row that are not complete, so that its cost doesn't
@@ -46,23 +46,23 @@ pub fn deliver<'a>(completed: impl IntoIterator<Item = &'a mut Operation>, numbe
 /// Testing one that has failed runs its error handler. So that the application's own handlers run in the
 /// call that completes the request, as they would without us, their operations are left alone.
 fn sweep(mut number: u64) -> Vec<(Request, Box<Operation>)> {
-    let (mut swept, mut misses, mut checked) = (Vec::new(), 0, None::<(Comm, bool)>);
+    let (mut swept, mut misses, mut checked) = (Vec::new(), 0, None::<(Handler, bool)>);
     let mut table = table::lock();
     for _ in 0..table.in_flight() {
         let Some((next, handle)) = table.next_in_flight(number).filter(|_| misses < PATIENCE) else { break };
         (number, misses) = (next, misses + 1);
         let Some(slot) = table.get(handle) else { continue };
-        let (comm, mut operation) = match std::mem::replace(&mut slot.state, State::Busy) {
-            State::Active(operation) => (slot.comm, operation),
+        let (handler, mut operation) = match std::mem::replace(&mut slot.state, State::Busy) {
+            State::Active(operation) => (slot.handler, operation),
             other => {
                 slot.state = other;
                 continue;
             }
         };
         let complete = parking_lot::MutexGuard::unlocked(&mut table, || {
-            let known = checked.filter(|known| known.0 == comm);
-            checked.insert(known.unwrap_or_else(|| (comm, comm.has_predefined_handler()))).1
-                && operation.test()
+            let quiet = || matches!(handler, Handler::Comm(comm) if comm.has_predefined_handler());
+            let known = checked.filter(|known| known.0 == handler);
+            checked.insert(known.unwrap_or_else(|| (handler, quiet()))).1 && operation.test()
         });
         if complete {
             swept.push((handle, operation));

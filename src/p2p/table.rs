@@ -14,14 +14,13 @@ use rustc_hash::FxHashMap;
 
 use super::operation::{Operation, Outcome};
 use super::persistent::Plan;
-use crate::mpi::{Comm, Request, Result, abi};
+use crate::mpi::{Comm, Handler, Request, Result, abi};
 
 pub enum State {
     /// A persistent request between uses.
     Inactive,
     Active(Box<Operation>),
-    /// Complete when all these requests are, with the status of the first.
-    Joined(Vec<Request>),
+    Joined(Join),
     /// Complete and delivered, but not yet reported.
     Done(Outcome),
     /// One of our threads has it for a moment: in a burst, or being swept.
@@ -30,10 +29,17 @@ pub enum State {
     Claimed(smallvec::SmallVec<[Request; 2]>),
 }
 
+/// Complete when all its parts are.
+#[derive(Clone)]
+pub struct Join {
+    pub parts: Vec<Request>,
+    /// They are on a private communicator. If not, the status is that of the first.
+    pub private: bool,
+}
+
 pub struct Slot {
     pub state: State,
-    /// Whose handler gets our errors.
-    pub comm: Comm,
+    pub handler: Handler,
     /// How to start it, if it is persistent.
     pub plan: Option<Arc<Plan>>,
     /// Its key in `Table::in_flight`, or 0.
@@ -64,20 +70,31 @@ pub fn lock() -> MutexGuard<'static, Table> {
 }
 
 /// Gives `state` a request for the application to hold.
-pub fn track(state: State, comm: Comm) -> Result<Request> {
+pub fn track(state: State, handler: Handler) -> Result<Request> {
     let mut table = lock();
     let handle = match table.spare.pop() {
         Some(handle) => handle,
         None => MutexGuard::unlocked(&mut table, Request::generalised)?,
     };
-    table.insert(handle, comm, None);
+    table.insert(handle, handler, None);
     table.set(handle, state);
     Ok(handle)
 }
 
+/// Posts an operation and tracks it. The name comes first, because nothing may fail once it is posted.
+pub fn track_operation(handler: Handler, post: impl FnOnce() -> Result<Box<Operation>>) -> Result<Request> {
+    let handle = track(State::Busy, handler)?;
+    let posted = post();
+    let mut table = lock();
+    posted
+        .map(|operation| table.set(handle, State::Active(operation)))
+        .inspect_err(|_| drop(table.remove(handle)))?;
+    Ok(handle)
+}
+
 impl Table {
-    pub fn insert(&mut self, handle: Request, comm: Comm, plan: Option<Arc<Plan>>) {
-        self.slots.insert(handle, Slot { state: State::Inactive, comm, plan, number: 0 });
+    pub fn insert(&mut self, handle: Request, handler: Handler, plan: Option<Arc<Plan>>) {
+        self.slots.insert(handle, Slot { state: State::Inactive, handler, plan, number: 0 });
         TRACKING.store(true, Relaxed);
     }
 
@@ -142,8 +159,9 @@ impl Table {
 
     /// A persistent request keeps its communicator alive. Other operations may outlast theirs.
     pub fn forget_comm(&mut self, comm: Comm) {
-        let orphaned = self.slots.values_mut().filter(|slot| slot.comm == comm && slot.plan.is_none());
-        orphaned.for_each(|slot| slot.comm = abi().comm_world);
+        let orphaned =
+            self.slots.values_mut().filter(|slot| slot.handler == comm.into() && slot.plan.is_none());
+        orphaned.for_each(|slot| slot.handler = abi().comm_world.into());
     }
 
     pub fn take_spare(&mut self) -> Vec<Request> {

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use super::policy;
 use crate::datatype;
-use crate::gpu::{self, Allocation, Gpu, Owner};
-use crate::layout::{Builder, Bytes, Layout, View};
-use crate::mpi::{Comm, Data, Result};
-
-const PAGE: u64 = 4096;
+use crate::gpu::{self, Allocation, Gpu};
+use crate::layout::{Builder, Bytes, GRANULE, Layout, Offset, View};
+use crate::mpi::{Comm, Data, Result, abi};
 
 #[derive(Clone)]
 pub struct Buffer {
@@ -20,10 +18,10 @@ pub struct Buffer {
 #[derive(Clone)]
 pub enum Home {
     Host,
-    /// `plain` if it is all one allocation from `cuMemAlloc`.
+    /// All on one GPU, and `within` this one allocation or not.
     Device {
-        gpu: Arc<Gpu>,
-        plain: bool,
+        allocation: Arc<Allocation>,
+        within: bool,
     },
     /// Pieces in packed order, each with one home.
     Mixed(Arc<[Buffer]>),
@@ -34,32 +32,23 @@ impl Buffer {
     /// refuse. Errors in the datatype are raised on `comm`.
     #[inline]
     pub fn on_device(data: Data, comm: Comm) -> Result<Option<Self>> {
-        if policy::get().is_none() || !gpu::is_initialised() || policy::leaves(data.datatype)? {
-            return Ok(None);
-        }
-        Ok(Self::anywhere(data, comm)?.filter(|buffer| !matches!(buffer.home, Home::Host)))
+        Survey::default().on_device(data, comm)
     }
 
     /// As [`Self::on_device`], but host memory is a buffer too.
     #[inline]
     pub fn anywhere(data: Data, comm: Comm) -> Result<Option<Self>> {
-        if data.count <= 0 || data.datatype.is_null() || comm.is_null() {
-            return Ok(None);
-        }
-        let layout = datatype::with(data.datatype, comm, |element| element.repeated(data.count as u64))??;
-        if layout.is_empty() || (data.address.0 == 0 && layout.span().start == 0) {
-            return Ok(None);
-        }
-        Self::new(data.address.0, layout).map(Some)
+        Survey::default().anywhere(data, comm)
     }
 
-    #[inline]
+    /// As [`Self::on_device`], whatever the knobs say: no library reads or writes files from device memory.
+    pub fn for_file(data: Data) -> Result<Option<Self>> {
+        let found = Survey::is_needed().then(|| Self::anywhere(data, abi().comm_world)).transpose()?;
+        Ok(found.flatten().filter(|buffer| buffer.gpu().is_some()))
+    }
+
     pub fn new(address: u64, layout: Layout) -> Result<Self> {
-        let home = match policy::get() {
-            Some(_) => Survey { address, last: None }.home(&layout)?,
-            None => Home::Host,
-        };
-        Ok(Self { address, layout, home })
+        Survey::default().buffer(address, layout)
     }
 
     pub fn size(&self) -> Bytes {
@@ -74,83 +63,131 @@ impl Buffer {
     pub fn gpu(&self) -> Option<&Arc<Gpu>> {
         match &self.home {
             Home::Host => None,
-            Home::Device { gpu, .. } => Some(gpu),
+            Home::Device { allocation, .. } => Some(&allocation.gpu),
             Home::Mixed(pieces) => pieces.iter().find_map(Self::gpu),
         }
     }
+
+    pub fn is_all_on(&self, gpu: Option<&Arc<Gpu>>) -> bool {
+        matches!((&self.home, gpu), (Home::Device { allocation, .. }, Some(gpu)) if Arc::ptr_eq(&allocation.gpu, gpu))
+    }
+
+    /// The one allocation from `cuMemAlloc` that holds all of it.
+    pub fn plain_allocation(&self) -> Option<&Arc<Allocation>> {
+        match &self.home {
+            Home::Device { allocation, within: true } if allocation.plain => Some(allocation),
+            _ => None,
+        }
+    }
 }
 
-/// Finds the memory under a layout with as few queries as it can.
-struct Survey {
-    address: u64,
-    last: Option<Allocation>,
+/// Finds the memory under the buffers of one call, with as few queries as it can.
+#[derive(Default)]
+pub struct Survey {
+    allocation: Option<Arc<Allocation>>,
+    /// A granule that holds host memory, and so no device memory.
+    host_granule: Option<u64>,
+}
+
+fn same_gpu(a: &Option<Arc<Allocation>>, b: &Option<Arc<Allocation>>) -> bool {
+    a.as_ref().map(|a| Arc::as_ptr(&a.gpu)) == b.as_ref().map(|b| Arc::as_ptr(&b.gpu))
 }
 
 impl Survey {
+    /// Whether any memory may be device memory that is ours to handle.
     #[inline]
-    fn home(&mut self, layout: &Layout) -> Result<Home> {
-        if let Some(owner) = self.sole_owner(layout)? {
-            return self.home_of(owner, layout);
+    pub fn is_needed() -> bool {
+        policy::get().is_some() && gpu::is_initialised()
+    }
+
+    #[inline]
+    pub fn on_device(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {
+        if !Self::is_needed() || policy::leaves(data.datatype)? {
+            return Ok(None);
+        }
+        // Most host buffers are of this kind, and are told from one address.
+        if datatype::is_known_contiguous(data.datatype) && self.allocation_at(data.address.0, 0)?.is_none() {
+            return Ok(None);
+        }
+        Ok(self.anywhere(data, comm)?.filter(|buffer| !matches!(buffer.home, Home::Host)))
+    }
+
+    pub fn anywhere(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {
+        if data.count <= 0 || data.datatype.is_null() || comm.is_null() {
+            return Ok(None);
+        }
+        let layout = datatype::with(data.datatype, comm, |element| element.repeated(data.count as u64))??;
+        if layout.is_empty() || (data.address.0 == 0 && layout.span().start == 0) {
+            return Ok(None);
+        }
+        self.buffer(data.address.0, layout).map(Some)
+    }
+
+    fn buffer(&mut self, address: u64, layout: Layout) -> Result<Buffer> {
+        let sole = if Self::is_needed() { self.sole_home(address, &layout)? } else { Some(Home::Host) };
+        if let Some(home) = sole {
+            return Ok(Buffer { address, layout, home });
         }
         let mut runs = Vec::new();
-        self.split(layout, &mut runs)?;
-        let piece = |(owner, builder): (_, Builder)| {
-            let layout = builder.finish();
-            Ok(Buffer { address: self.address, home: self.home_of(owner, &layout)?, layout })
+        self.split(address, &layout, &mut runs)?;
+        let piece = |(allocation, builder): (Option<_>, Builder)| {
+            let home = allocation.map_or(Home::Host, |allocation| Home::Device { allocation, within: false });
+            Buffer { address, layout: builder.finish(), home }
         };
-        runs.into_iter().map(piece).collect::<Result<_>>().map(Home::Mixed)
-    }
-
-    #[inline]
-    fn home_of(&self, owner: Option<Owner>, layout: &Layout) -> Result<Home> {
-        let Some(owner) = owner else { return Ok(Home::Host) };
-        let plain = self.last.as_ref().is_some_and(|last| last.plain && self.covers(last, layout));
-        Ok(Home::Device { gpu: Gpu::of(owner)?, plain })
-    }
-
-    fn covers(&self, allocation: &Allocation, layout: &Layout) -> bool {
-        let span = layout.span();
-        [span.start, span.end - 1]
-            .iter()
-            .all(|at| allocation.range.contains(&self.address.wrapping_add_signed(*at)))
+        Ok(Buffer { address, layout, home: Home::Mixed(runs.into_iter().map(piece).collect()) })
     }
 
     /// `None` for host memory.
     #[inline]
-    fn owner_at(&mut self, offset: i64) -> Result<Option<Owner>> {
-        let at = self.address.wrapping_add_signed(offset);
-        if !self.last.as_ref().is_some_and(|last| last.range.contains(&at)) {
-            let Some(allocation) = gpu::find_allocation(at)? else { return Ok(None) };
-            self.last = Some(allocation);
+    fn allocation_at(&mut self, address: u64, offset: Offset) -> Result<Option<Arc<Allocation>>> {
+        let at = address.wrapping_add_signed(offset);
+        if self.host_granule == Some(at / GRANULE as u64) {
+            return Ok(None);
         }
-        Ok(self.last.as_ref().map(|last| last.owner))
+        if !self.allocation.as_ref().is_some_and(|last| last.range.contains(&at)) {
+            let Some(allocation) = gpu::find_allocation(at)? else {
+                self.host_granule = Some(at / GRANULE as u64);
+                return Ok(None);
+            };
+            self.allocation = Some(allocation);
+        }
+        Ok(self.allocation.clone())
     }
 
     /// `None` if the layout has several.
-    #[inline]
-    fn sole_owner(&mut self, layout: &Layout) -> Result<Option<Option<Owner>>> {
-        let owner = self.owner_at(layout.offset())?;
-        if layout.is_contiguous() || self.last.as_ref().is_some_and(|last| self.covers(last, layout)) {
-            return Ok(Some(owner));
-        }
-        let (address, page) = (self.address, |at: u64| at / PAGE);
-        let first_page = page(address.wrapping_add_signed(layout.offset()));
-        for offset in layout.probes().filter(|at| page(address.wrapping_add_signed(*at)) != first_page) {
-            if self.owner_at(offset)? != owner {
-                return Ok(None);
+    fn sole_home(&mut self, address: u64, layout: &Layout) -> Result<Option<Home>> {
+        let (first, span) = (self.allocation_at(address, layout.offset())?, layout.span());
+        let holds =
+            |allocation: &Allocation, offset| allocation.range.contains(&address.wrapping_add_signed(offset));
+        let within =
+            first.as_deref().is_some_and(|first| holds(first, span.start) && holds(first, span.end - 1));
+        if !within && !layout.is_contiguous() {
+            for offset in layout.probes() {
+                if !same_gpu(&self.allocation_at(address, offset)?, &first) {
+                    return Ok(None);
+                }
             }
         }
-        Ok(Some(owner))
+        Ok(Some(first.map_or(Home::Host, |allocation| Home::Device { allocation, within })))
     }
 
-    fn split(&mut self, layout: &Layout, runs: &mut Vec<(Option<Owner>, Builder)>) -> Result<()> {
+    fn split(
+        &mut self,
+        address: u64,
+        layout: &Layout,
+        runs: &mut Vec<(Option<Arc<Allocation>>, Builder)>,
+    ) -> Result<()> {
         for piece in layout.pieces() {
-            let Some(owner) = self.sole_owner(&piece)? else {
-                self.split(&piece, runs)?;
-                continue;
+            let allocation = match self.sole_home(address, &piece)? {
+                Some(Home::Device { allocation, .. }) => Some(allocation),
+                Some(_) => None,
+                None => {
+                    self.split(address, &piece, runs)?;
+                    continue;
+                }
             };
-            if runs.last().is_none_or(|run| run.0 != owner) {
-                runs.push((owner, Builder::default()));
+            if runs.last().is_none_or(|run| !same_gpu(&run.0, &allocation)) {
+                runs.push((allocation, Builder::default()));
             }
             runs.last_mut().expect("pushed just above").1.push(piece);
         }

@@ -83,10 +83,15 @@ type Groups<'a> = SmallVec<[(&'a Gpu, Legs<'a>); 1]>;
 fn sort<'a>(direction: Direction, leg: Leg<'a>, groups: &mut Groups<'a>) {
     match &leg.buffer.home {
         Home::Host => cpu::copy(leg.transfer(direction, leg.spot.address)),
-        Home::Device { gpu, .. } => match groups.iter_mut().find(|group| std::ptr::eq(group.0, &**gpu)) {
-            Some(group) => group.1.push(leg),
-            None => groups.push((gpu, smallvec::smallvec![leg])),
-        },
+        Home::Device { allocation, .. } => {
+            match groups.iter_mut().find(|group| std::ptr::eq(group.0, &*allocation.gpu)) {
+                Some(group) => group.1.push(leg),
+                None => groups.push((&allocation.gpu, smallvec::smallvec![leg])),
+            }
+        }
+        Home::Mixed(pieces) if leg.bytes == 0 => {
+            pieces.iter().for_each(|piece| sort(direction, Leg::in_place(piece), groups))
+        }
         Home::Mixed(pieces) => {
             let mut first = 0;
             for buffer in pieces.iter() {

@@ -2,7 +2,7 @@
 //! datatype: conversions and reductions.
 
 use super::staging::host_memory;
-use super::{Buffer, Direction, Leg, Staging, carry};
+use super::{Buffer, Direction, Leg, Route, Staging, carry};
 use crate::cpu::{self, HostMemory};
 use crate::layout::{Transfer, View};
 use crate::mpi::{Address, Result};
@@ -32,6 +32,10 @@ impl Mirror {
         let first =
             self.image.as_ref().map_or(self.packed.address(), |image| image.address() + MARGIN + alignment);
         Address(first.wrapping_sub(start as u64))
+    }
+
+    pub fn route(&self) -> Route {
+        self.packed.route
     }
 
     pub fn leg(&self) -> Leg<'_> {

@@ -10,7 +10,7 @@ mod parcel;
 pub mod policy;
 mod staging;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Survey};
 pub use carry::{Direction, Leg, Legs, carry};
 pub use mirror::Mirror;
 pub use parcel::{Parcel, Trip};

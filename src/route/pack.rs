@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use super::buffer::{Buffer, Home};
+use super::buffer::Buffer;
 use super::staging::Spot;
 use super::{Direction, Leg, Mirror, carry, policy};
 use crate::gpu;
@@ -111,12 +111,9 @@ impl Packing {
 /// Copies between a buffer and contiguous memory of the same size, of any kind.
 fn copy(direction: Direction, buffer: &Buffer, packed: &Buffer) -> Result<()> {
     let address = packed.address;
-    let spot = match (&buffer.home, &packed.home) {
-        (Home::Device { gpu, .. }, Home::Device { gpu: other, .. }) if std::sync::Arc::ptr_eq(gpu, other) => {
-            Some(Spot { address, mapped: Some((gpu, address)) })
-        }
-        (Home::Host, Home::Host) => Some(Spot::on_host(address)),
-        (_, Home::Host) if buffer.size() >= DRIVER_COPIES => Some(Spot::on_host(address)),
+    let spot = match packed.gpu() {
+        Some(gpu) if buffer.is_all_on(Some(gpu)) => Some(Spot { address, mapped: Some((gpu, address)) }),
+        None if buffer.gpu().is_none() || buffer.size() >= DRIVER_COPIES => Some(Spot::on_host(address)),
         _ => None,
     };
     if let Some(spot) = spot {

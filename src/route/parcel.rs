@@ -1,6 +1,6 @@
 //! One message's buffer, with the route chosen for it and the staging that takes.
 
-use super::buffer::{Buffer, Home};
+use super::buffer::Buffer;
 use super::model::Shape;
 use super::{Leg, Route, Staging, policy};
 use crate::config::Preference;
@@ -24,22 +24,25 @@ pub struct Parcel {
 }
 
 impl Buffer {
-    fn shape(&self) -> Shape {
+    fn shape(&self, bytes: Bytes) -> Shape {
         const LONG_BLOCK: Bytes = 256;
         let misaligned = (self.address | self.layout.offset() as u64 | self.layout.alignment_bits()) % 4 != 0;
         let narrow = misaligned && self.layout.mean_block() < LONG_BLOCK;
-        Shape { bytes: self.size(), contiguous: self.layout.is_contiguous(), narrow }
+        Shape { bytes, contiguous: self.layout.is_contiguous(), narrow }
     }
 
     /// Whether a CUDA-aware library is safe with it as it is. They all need a current context.
     pub fn suits_library(&self) -> bool {
-        matches!(&self.home, Home::Device { gpu, plain: true } if self.layout.is_contiguous() && gpu.is_current())
+        self.layout.is_contiguous()
+            && self.plain_allocation().is_some_and(|allocation| allocation.gpu.is_current())
     }
 
-    pub fn route(&self, trip: Trip) -> Route {
-        let (Some(policy), shape) = (policy::get(), self.shape()) else { return Route::Staged };
-        let device =
-            trip.device_allowed && matches!(&self.home, Home::Device { gpu, .. } if gpu.is_current());
+    /// The route for `bytes` bytes that are laid out as this buffer is.
+    pub fn route(&self, trip: Trip, bytes: Bytes) -> Route {
+        let (Some(policy), shape) = (policy::get(), self.shape(bytes)) else { return Route::Staged };
+        let device = trip.device_allowed
+            && self.is_all_on(self.gpu())
+            && self.gpu().is_some_and(|gpu| gpu.is_current());
         match if shape.contiguous { policy.contiguous } else { policy.datatype } {
             Preference::OneShot => Route::OneShot,
             Preference::Staged => Route::Staged,
@@ -53,13 +56,17 @@ impl Buffer {
 
     /// Host staging for all of it.
     pub fn host_staging(&self) -> Result<Staging> {
-        Staging::new(self.gpu(), self.route(Trip::default()), self.size())
+        self.host_staging_for(self.size())
+    }
+
+    pub fn host_staging_for(&self, bytes: Bytes) -> Result<Staging> {
+        Staging::new(self.gpu(), self.route(Trip::default(), bytes), bytes)
     }
 }
 
 impl Parcel {
     pub fn new(buffer: Buffer, trip: Trip) -> Result<Self> {
-        let route = buffer.route(trip);
+        let route = buffer.route(trip, buffer.size());
         let in_place = route == Route::Device && trip.in_place_allowed && buffer.suits_library();
         let staging = if in_place { None } else { Some(Staging::new(buffer.gpu(), route, buffer.size())?) };
         if buffer.gpu().is_some() {

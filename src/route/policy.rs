@@ -28,6 +28,11 @@ pub fn cuda_aware() -> bool {
     get().is_some_and(|policy| policy.cuda_aware)
 }
 
+/// Whether a CUDA-aware library is given contiguous device memory.
+pub fn takes_contiguous() -> bool {
+    get().is_some_and(|policy| policy.contiguous != Preference::Staged)
+}
+
 /// Whether buffers of this type are the library's, wherever they are.
 #[inline]
 pub fn leaves(datatype: Datatype) -> Result<bool> {

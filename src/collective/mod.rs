@@ -1,0 +1,105 @@
+//! Collective calls on device memory.
+//!
+//! In the *general form*, which each rank may choose alone, we pack, make the same call on staging, and
+//! unpack. In the *pairwise form*, which ranks choose from what they all know, each pair is a message of ours.
+#![forbid(unsafe_code)]
+
+mod blocks;
+mod pairwise;
+pub mod private;
+mod reduction;
+mod stage;
+pub mod window;
+
+use std::sync::Arc;
+
+use crate::mpi::collective::{Arguments, Form, Pattern};
+use crate::mpi::message::request_from;
+use crate::mpi::{Argument, Call, Class, Error, Result, abi};
+use crate::p2p::cargo;
+use crate::route::Survey;
+use crate::topology::Communicator;
+use stage::Stage;
+
+/// What one rank does in a call: how many blocks it sends and receives.
+#[derive(Clone, Copy)]
+struct Share {
+    sent: usize,
+    received: usize,
+}
+
+pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
+    let (signature, request) = (arguments.signature, arguments.request());
+    let forward = || call.invoke(arguments.words);
+    // Where the library lacks a large-count call, its arguments must be narrowed even for host memory.
+    let narrowing = signature.large && !call.takes_large_counts();
+    let wanted = narrowing || Survey::is_needed() || pairwise::is_possible(signature);
+    if !wanted || arguments.comm.is_null() || (signature.form != Form::Blocking && request.is_null()) {
+        return forward();
+    }
+    let comm = Communicator::of(if signature.pattern == Pattern::ReduceLocal {
+        abi().comm_self
+    } else {
+        arguments.comm
+    })?;
+    let Some(share) = share(arguments, &comm) else { return forward() };
+    if let Some(result) = pairwise::run(arguments, &comm, share) {
+        return result;
+    }
+    let mut stage = Stage::new(call, arguments);
+    if signature.pattern.reduces() {
+        reduction::stage(&mut stage, arguments, &comm, share)?;
+    } else {
+        blocks::stage(&mut stage, arguments, &comm, share)?;
+    }
+    let Some((mut words, goods)) = stage.finish() else { return forward() };
+    let mut start = || {
+        request_from(|made| {
+            words[arguments.request_word] = made.word();
+            call.invoke(words)
+        })
+    };
+    let handler = arguments.comm.into();
+    match signature.form {
+        Form::Nonblocking => request.store(cargo::start(Arc::new(goods), handler, start)?),
+        Form::Persistent => request.store(cargo::keep(Arc::new(goods), handler, start()?)),
+        Form::Blocking => cargo::around(&goods, || call.invoke(words))?,
+    }
+    Ok(())
+}
+
+/// `None` for a call that the library will refuse.
+fn share(arguments: &Arguments, comm: &Communicator) -> Option<Share> {
+    let (abi, root) = (abi(), arguments.root);
+    let is_root = root == Some(if comm.inter { crate::mpi::Rank(abi.root) } else { comm.rank });
+    let (at_root, at_leaf) =
+        (usize::from(is_root), usize::from(!comm.inter || root.is_some_and(|root| root.0 >= 0)));
+    let (sent, received) = match arguments.signature.pattern {
+        Pattern::Bcast => (at_root, at_leaf * (1 - at_root)),
+        Pattern::Gather => (at_leaf, at_root * comm.peers),
+        Pattern::Scatter => (at_root * comm.peers, at_leaf),
+        Pattern::Allgather => (1, comm.peers),
+        Pattern::Alltoall => (comm.peers, comm.peers),
+        Pattern::NeighborAllgather => {
+            comm.neighbours().map(|with| (with.destinations.len().min(1), with.sources.len()))?
+        }
+        Pattern::NeighborAlltoall => {
+            comm.neighbours().map(|with| (with.destinations.len(), with.sources.len()))?
+        }
+        Pattern::Reduce => (at_leaf, at_root),
+        Pattern::Allreduce | Pattern::Exscan | Pattern::ReduceScatter | Pattern::ReduceLocal => (1, 1),
+    };
+    let significant =
+        |side: &crate::mpi::collective::Side, blocks: usize| if side.is_in_place() { 0 } else { blocks };
+    let share = Share {
+        sent: significant(&arguments.send, sent),
+        received: significant(&arguments.receive, received),
+    };
+    let broken = (share.sent > 0 && arguments.send.has_null_array())
+        || (share.received > 0 && arguments.receive.has_null_array());
+    (!broken).then_some(share)
+}
+
+fn too_large() -> Error {
+    Error::new(Class::Count, "a count or displacement is too large for this MPI library's int")
+}

@@ -1,0 +1,47 @@
+//! Calls that take device memory only if the library can: one-sided communication and attached buffers.
+//! They work on memory at times that we never see, so there is nothing to stage.
+
+use crate::mpi::{Address, Class, Comm, Data, Error, Result, abi};
+use crate::route::{Buffer, Direction, Leg, carry, policy};
+use crate::topology::Communicator;
+
+fn refusal() -> Error {
+    Error::new(
+        Class::Buffer,
+        "the buffer is in GPU memory, which this call can take only on a CUDA-aware MPI",
+    )
+}
+
+/// Makes the buffers of a one-sided call ready for the library, or refuses them.
+pub fn admit(buffers: &[Data]) -> Result<()> {
+    for data in buffers {
+        let Some(buffer) = Buffer::on_device(*data, abi().comm_world)? else { continue };
+        if !policy::cuda_aware() {
+            return Err(refusal());
+        }
+        carry(Direction::Pack, &[Leg::in_place(&buffer)])?;
+    }
+    Ok(())
+}
+
+/// As [`admit`], for `MPI_Win_create`. If one rank fails all do, or the others would wait for it.
+pub fn admit_together(memory: Data, comm: Comm) -> Result<()> {
+    let own = admit(&[memory]);
+    if comm.is_null() || Communicator::of(comm)?.identity.is_none() || comm.all(own.is_ok())? {
+        return own;
+    }
+    own.and(Err(Error::new(
+        Class::Buffer,
+        "another rank's window is in GPU memory, which takes a CUDA-aware MPI",
+    )))
+}
+
+/// Libraries manage the space for buffered sends with the CPU, CUDA-aware or not.
+pub fn admit_attached(address: Address, bytes: i64) -> Result<()> {
+    match Buffer::on_device(Data::new(address, bytes, abi().byte), abi().comm_world)? {
+        Some(_) => {
+            Err(Error::new(Class::Buffer, "the space for buffered sends must be host memory, not GPU memory"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,42 @@
+//! Making and freeing communicators (MPI 4.1, chapters 7 and 8).
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::collective::private;
+use crate::mpi::{Comm, Out, Result};
+use crate::{p2p, topology};
+
+/// Each row lists the arguments between the old communicator and the new one.
+macro_rules! constructors {
+    ($($name:ident($($argument:ident),*) $topology:literal;)*) => {$(
+        export!([$name] (comm: Comm, $($argument: usize,)* made: Out<Comm>) on comm, Ordinary => |call| {
+            construct(call, comm, made, $topology)
+        });
+    )*};
+}
+
+constructors! {
+    Comm_dup() false;
+    Comm_dup_with_info(info) false;
+    Comm_create(group) false;
+    Comm_create_group(group, tag) false;
+    Comm_split(colour, key) false;
+    Comm_split_type(kind, key, info) false;
+    Cart_create(axes, lengths, periodic, reorder) true;
+    Cart_sub(kept) true;
+    Graph_create(vertices, index, edges, reorder) true;
+    Dist_graph_create(count, sources, degrees, destinations, weights, info, reorder) true;
+    Dist_graph_create_adjacent(inward, sources, in_weights, outward, destinations, out_weights, info, reorder) true;
+}
+
+fn construct(call: &Entered, parent: Comm, made: Out<Comm>, has_topology: bool) -> Result<()> {
+    call.forward()?;
+    let Some(comm) = made.load() else { return Ok(()) };
+    topology::adopt(parent, comm)?;
+    if has_topology { private::prepare(comm) } else { Ok(()) }
+}
+
+export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
+    comm.load().into_iter().for_each(p2p::forget_comm);
+    call.forward()
+});

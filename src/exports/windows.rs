@@ -1,0 +1,78 @@
+//! One-sided calls and attached buffers, which we can only check (MPI 4.1, chapter 12 and section 3.6).
+
+use std::ffi::c_int;
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::collective::window::{admit, admit_attached, admit_together};
+use crate::mpi::abi::{Op, Win};
+use crate::mpi::{Address, Class, Comm, Data, Datatype, Error, Info, Rank, Result, abi};
+
+export!([Win_create] + c (
+    base: Address, size: i64, unit: Count, info: Info, comm: Comm, made: Address
+) on comm, Ordinary => |call| {
+    admit_together(Data::new(base, size, abi().byte), comm)?;
+    forward(call, &[], &[unit.into()])
+});
+
+export!([Win_attach] (win: Win, base: Address, size: i64) on win, Ordinary => |call| {
+    forward(call, &[Data::new(base, size, abi().byte)], &[])
+});
+
+// The last argument of each of these is there only in the forms that return a request.
+export!([Put, Get, Rput, Rget] + c (
+    buf: Address, count: Count, datatype: Datatype, rank: Rank, place: i64, target_count: Count,
+    target_type: Datatype, win: Win, request: Address
+) on win, Ordinary => |call| forward(call, &[Data::new(buf, count, datatype)], &[target_count.into()]));
+
+export!([Accumulate, Raccumulate] + c (
+    buf: Address, count: Count, datatype: Datatype, rank: Rank, place: i64, target_count: Count,
+    target_type: Datatype, op: Op, win: Win, request: Address
+) on win, Ordinary => |call| forward(call, &[Data::new(buf, count, datatype)], &[target_count.into()]));
+
+export!([Get_accumulate, Rget_accumulate] + c (
+    buf: Address, count: Count, datatype: Datatype, result: Address, result_count: Count, result_type: Datatype,
+    rank: Rank, place: i64, target_count: Count, target_type: Datatype, op: Op, win: Win, request: Address
+) on win, Ordinary => |call| {
+    let buffers = [Data::new(result, result_count, result_type), Data::new(buf, count, datatype)];
+    forward(call, operands(&buffers, op), &[target_count.into()])
+});
+
+export!([Fetch_and_op] (
+    buf: Address, result: Address, datatype: Datatype, rank: Rank, place: i64, op: Op, win: Win
+) on win, Ordinary => |call| forward(call, operands(&[result, buf].map(|at| Data::new(at, 1, datatype)), op), &[]));
+
+export!([Compare_and_swap] (
+    buf: Address, compared: Address, result: Address, datatype: Datatype, rank: Rank, place: i64, win: Win
+) on win, Ordinary => |call| forward(call, &[buf, compared, result].map(|at| Data::new(at, 1, datatype)), &[]));
+
+export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, buf, size.into()));
+
+export!([Comm_attach_buffer] + c (comm: Comm, buf: Address, size: Count) on comm, Ordinary => |call| {
+    attach(call, buf, size.into())
+});
+
+export!([Session_attach_buffer] + c (session: usize, buf: Address, size: Count) on world(), Ordinary => |call| {
+    attach(call, buf, size.into())
+});
+
+/// With `MPI_NO_OP`, the origin's buffer means nothing.
+fn operands(result_then_origin: &[Data; 2], op: Op) -> &[Data] {
+    &result_then_origin[..if op == abi().no_op { 1 } else { 2 }]
+}
+
+fn attach(call: &Entered, buf: Address, size: i64) -> Result<()> {
+    admit_attached(buf, size)?;
+    forward(call, &[], &[size])
+}
+
+/// `counts` are the call's other counts, which must fit where the library lacks its large-count form.
+#[inline]
+fn forward(call: &Entered, buffers: &[Data], counts: &[i64]) -> Result<()> {
+    let mut counts = buffers.iter().map(|data| &data.count).chain(counts).filter(|_| call.narrow.is_some());
+    if !call.exists() && counts.any(|count| c_int::try_from(*count).is_err()) {
+        return Err(Error::new(Class::Count, "a count is too large for this MPI library's int"));
+    }
+    admit(buffers)?;
+    call.forward()
+}

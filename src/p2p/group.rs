@@ -1,0 +1,93 @@
+//! Many sends and receives that start in one launch and complete as one request.
+//!
+//! They travel on a private communicator whose errors are returned, and are raised here on the
+//! application's.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::complete::join;
+use super::control::give_up;
+use super::message::{Message, Prepared, Role};
+use super::persistent::{self, Plan};
+use super::table::{self, Join, State};
+use crate::mpi::message::{self as library, Envelope, Target};
+use crate::mpi::request::Manner;
+use crate::mpi::{Comm, Data, Error, Request, Result};
+use crate::route::{Direction, Legs, carry};
+
+pub struct Member {
+    pub role: Role,
+    pub data: Data,
+    pub envelope: Envelope,
+    pub through_host: bool,
+}
+
+impl Member {
+    fn find(&self) -> Result<Option<Message>> {
+        let message = Message::find(self.role, self.data, Target::Envelope(self.envelope))?;
+        Ok(message.map(|message| if self.through_host { message.through_host() } else { message }))
+    }
+}
+
+/// Makes a request of each item, or of none.
+fn all_or_none<T>(
+    items: impl Iterator<Item = T>,
+    mut make: impl FnMut(T) -> Result<Request>,
+) -> Result<Vec<Request>> {
+    let mut requests = Vec::with_capacity(items.size_hint().0);
+    for item in items {
+        let made = make(item).inspect_err(|_| give_up(&requests));
+        requests.push(made?);
+    }
+    Ok(requests)
+}
+
+fn post(members: &[Member]) -> Result<Vec<Request>> {
+    let stage = |member: &Member| member.find()?.map(Message::stage).transpose();
+    let staged = members.iter().map(stage).collect::<Result<Vec<_>>>()?;
+    carry(Direction::Pack, &staged.iter().flatten().filter_map(Prepared::outbound).collect::<Legs>())?;
+    all_or_none(members.iter().zip(staged), |(Member { role, data, envelope, .. }, prepared)| {
+        let (call, target) = (role.nonblocking_call(), Target::Envelope(*envelope));
+        match prepared {
+            Some(prepared) => prepared.start(&call, target, envelope.comm),
+            None => library::start(&call, *data, target),
+        }
+    })
+}
+
+pub fn run(members: Vec<Member>) -> Result<()> {
+    let mut parts = post(&members).map_err(Error::unraised)?;
+    let error = join(&mut parts, Manner::Wait).and_then(|outcome| outcome.error);
+    error.map_or(Ok(()), |error| {
+        give_up(&parts);
+        Err(error.unraised())
+    })
+}
+
+pub fn start(members: Vec<Member>, comm: Comm) -> Result<Request> {
+    let parts = post(&members).map_err(Error::unraised)?;
+    table::track(State::Joined(Join { parts, private: true }), comm.into())
+}
+
+/// Makes `handle`, a persistent request that is never started, stand for the group. `owner` is kept until
+/// it is freed.
+pub fn init(
+    members: Vec<Member>,
+    comm: Comm,
+    handle: Request,
+    owner: Arc<dyn Any + Send + Sync>,
+) -> Result<()> {
+    let make = |member: &Member| {
+        persistent::make(&member.role.persistent_call(), member.find()?, member.data, member.envelope)
+    };
+    let parts = all_or_none(members.iter(), make).map_err(Error::unraised)?;
+    table::lock().insert(
+        handle,
+        comm.into(),
+        Some(Arc::new(Plan::Group { parts: Mutex::new(parts), _owner: owner })),
+    );
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! The facts of one communicator, read once and cached on its handle.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use super::world;
+use crate::mpi::attribute::Attribute;
+use crate::mpi::comm::Edges;
+use crate::mpi::{Comm, Rank, Result, abi};
+
+/// A number that a communicator's ranks share, and that no other communicator of theirs has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity(pub u64);
+
+pub struct Communicator {
+    pub handle: Comm,
+    pub rank: Rank,
+    pub size: usize,
+    /// How many ranks can be sent to.
+    pub peers: usize,
+    pub inter: bool,
+    /// Set if it descends from the world by calls that we saw. All its ranks are then running our code.
+    pub identity: Option<Identity>,
+    /// The peers on this node, each with its index in `World::node`.
+    on_node: OnceLock<FxHashMap<Rank, usize>>,
+    edges: OnceLock<Option<Neighbours>>,
+}
+
+/// The ranks that a neighbour collective exchanges with, in the order of its blocks.
+pub struct Neighbours {
+    pub sources: Vec<Rank>,
+    pub destinations: Vec<Rank>,
+    /// A periodic dimension is shorter than 3, and libraries differ on which block goes where.
+    pub ambiguous: bool,
+}
+
+static CACHE: Attribute<Comm, Communicator> = Attribute::new();
+
+thread_local! {
+    static UNSEEN: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Communicator {
+    #[inline]
+    pub fn of(comm: Comm) -> Result<Arc<Self>> {
+        CACHE.get(comm)?.map_or_else(|| Self::register(comm, None), Ok)
+    }
+
+    fn register(handle: Comm, identity: Option<Identity>) -> Result<Arc<Self>> {
+        let (rank, size, peers, inter) =
+            (handle.rank()?, handle.size()?, handle.peers()?, handle.is_inter()?);
+        let (on_node, edges) = Default::default();
+        CACHE.set(handle, Arc::new(Self { handle, rank, size, peers, inter, identity, on_node, edges }))
+    }
+
+    fn on_node(&self) -> &FxHashMap<Rank, usize> {
+        self.on_node.get_or_init(|| {
+            let found = world().and_then(|world| abi().comm_world.translate(&world.node, self.handle).ok());
+            found.into_iter().flatten().enumerate().filter_map(|(place, rank)| Some((rank?, place))).collect()
+        })
+    }
+
+    /// A peer's index among the ranks of this node, if it is one of them.
+    #[inline]
+    pub fn place_on_node(&self, peer: Rank) -> Option<usize> {
+        self.on_node().get(&peer).copied()
+    }
+
+    pub fn is_on_one_node(&self) -> bool {
+        self.on_node().len() == self.peers
+    }
+
+    /// For `MPI_ANY_SOURCE`, whether every peer is.
+    pub fn is_on_node(&self, peer: Rank) -> bool {
+        if peer.0 == abi().any_source { self.is_on_one_node() } else { self.place_on_node(peer).is_some() }
+    }
+
+    /// `None` if it has no topology.
+    pub fn neighbours(&self) -> Option<&Neighbours> {
+        let read = || {
+            let Edges { sources, destinations, shortest_ring } = self.handle.edges(self.rank).ok()??;
+            Some(Neighbours { sources, destinations, ambiguous: shortest_ring < 3 })
+        };
+        self.edges.get_or_init(read).as_ref()
+    }
+}
+
+pub(super) fn adopt_predefined() -> Result<()> {
+    Communicator::register(abi().comm_world, Some(Identity(0)))?;
+    Communicator::register(abi().comm_self, Some(Identity(1))).map(drop)
+}
+
+/// Gives an identity to a communicator that has just been made from `parent`. Collective over it.
+pub fn adopt(parent: Comm, comm: Comm) -> Result<()> {
+    static MADE: AtomicU32 = AtomicU32::new(2);
+    if comm.is_null() || UNSEEN.get() || Communicator::of(parent)?.identity.is_none() || comm.is_inter()? {
+        return Ok(());
+    }
+    let world_rank = Communicator::of(abi().comm_world)?.rank.0 as u64;
+    let number = comm.broadcast(world_rank << 32 | u64::from(MADE.fetch_add(1, Relaxed)))?;
+    Communicator::register(comm, Some(Identity(number))).map(drop)
+}
+
+/// Runs a library call whose own communicators must get no identity, since it may use them by ways that
+/// don't pass through us.
+pub fn unseen<T>(call: impl FnOnce() -> T) -> T {
+    let outer = UNSEEN.replace(true);
+    let result = call();
+    UNSEEN.set(outer);
+    result
+}
+
+pub(super) fn finalise() {
+    CACHE.forget_key();
+}

@@ -1,0 +1,50 @@
+//! The node map that `INFO` prints.
+
+use std::collections::BTreeMap;
+
+use crate::mpi::{Rank, Result, abi};
+
+type HostName = [u8; 64];
+
+/// Collective. Rank 0 may be the only one asked for the map, so all ranks always send their part.
+pub fn show(node_leader: Rank) -> Result<()> {
+    let (world, mut name) = (abi().comm_world, [0u8; size_of::<HostName>()]);
+    name.iter_mut().zip(gethostname::gethostname().as_encoded_bytes()).for_each(|(to, from)| *to = *from);
+    let (leaders, names) = (world.gather(node_leader.0)?, world.gather(name)?);
+    if log::log_enabled!(log::Level::Info) {
+        describe(&leaders, &names).for_each(|line| log::info!("{line}"));
+    }
+    Ok(())
+}
+
+/// One line a node, from each rank's host name and the lowest rank of its node.
+fn describe(leaders: &[i32], names: &[HostName]) -> impl Iterator<Item = String> {
+    let mut nodes = BTreeMap::<i32, Vec<(usize, usize)>>::new();
+    for (rank, leader) in leaders.iter().enumerate() {
+        let runs = nodes.entry(*leader).or_default();
+        match runs.last_mut() {
+            Some((_, last)) if *last + 1 == rank => *last = rank,
+            _ => runs.push((rank, rank)),
+        }
+    }
+    nodes.into_iter().enumerate().map(|(index, (leader, runs))| {
+        let show = |&(first, last): &(usize, usize)| {
+            if first == last { first.to_string() } else { format!("{first}-{last}") }
+        };
+        let ranks = runs.iter().map(show).collect::<Vec<_>>().join(",");
+        let name = String::from_utf8_lossy(&names[leader as usize]);
+        format!("node {index} ({}): ranks {ranks}", name.trim_end_matches('\0'))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_map_lists_runs_of_ranks() {
+        let names = b"aabab".map(|letter| std::array::from_fn(|index| if index == 0 { letter } else { 0 }));
+        let lines: Vec<_> = describe(&[0, 0, 2, 0, 2], &names).collect();
+        assert_eq!(lines, ["node 0 (a): ranks 0-1,3", "node 1 (b): ranks 2,4"]);
+    }
+}
