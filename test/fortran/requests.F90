@@ -16,7 +16,7 @@ module requests
 
 contains
 
-    ! Some MPICH releases count from 0 in mpi_f08. Ask the library, with a request that isn't ours.
+    ! The mpi_f08 of MPICH 4.0 counts from 0. Ask the library, with a request that isn't ours.
     integer function first_index()
         HANDLE(MPI_Request) :: only(1)
         call MPI_Ibarrier(MPI_COMM_SELF, only(1), ierr)

@@ -15,7 +15,8 @@ contains
         integer, pointer, contiguous, intent(in) :: a(:), b(:)
         integer(MPI_ADDRESS_KIND) :: addresses(2)
         HANDLE(MPI_Datatype) :: part
-        call MPI_Type_create_subarray(2, [3, selected], [1, selected], [0, 0], MPI_ORDER_FORTRAN, MPI_INTEGER, part, ierr)
+        call MPI_Type_create_subarray(2, [3, selected], [1, selected], [0, 0], MPI_ORDER_FORTRAN, MPI_INTEGER, &
+                                      part, ierr)
         call MPI_Get_address(a(1), addresses(1), ierr)
         call MPI_Get_address(b(1), addresses(2), ierr)
         call MPI_Type_create_struct(2, [1, 1], addresses, [part, part], datatype, ierr)

@@ -50,10 +50,13 @@ def flatten(suite: Any) -> Iterator[unittest.TestCase]:
         yield from flatten(item) if isinstance(item, unittest.TestSuite) else [item]
 
 
-def tests_of(modules: list[str]) -> dict[str, unittest.TestCase]:
-    loader = unittest.defaultTestLoader
-    suites = (loader.loadTestsFromModule(importlib.import_module(module)) for module in modules)
-    return {test.id(): test for test in flatten(suites)}
+def tests_of(module: str) -> dict[str, unittest.TestCase]:
+    """A module that can't be imported counts as one test, which tries again and so fails."""
+    try:
+        suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
+    except Exception:
+        return {f"{module}.import": unittest.FunctionTestCase(lambda: importlib.import_module(module))}
+    return {test.id(): test for test in flatten(suite)}
 
 
 def choose_backends(backends: list[Any], test: str, device_only: bool) -> list[Any]:
@@ -81,7 +84,7 @@ def main(folder: Path) -> None:
     world, backends = arrays.MPI.COMM_WORLD, list(arrays.ArrayBackends)
     if job["preloaded"]:
         prove_preload(world)
-    tests = tests_of(job["modules"])
+    tests = {name: test for module in job["modules"] for name, test in tests_of(module).items()}
     (folder / f"{world.rank}.list").write_text("\n".join(tests))
     with open(folder / f"{world.rank}.log", "w", buffering=1) as log:
         for name in job["names"]:

@@ -12,30 +12,52 @@ macro_rules! areas {
     };
 }
 
+mod applications;
 mod benchmarks;
+mod bursts;
+mod call_errors;
+mod calls;
+mod corners;
 mod errors;
+mod fortran;
 mod guest;
 mod knobs;
 mod large;
 mod linking;
 mod memory;
 mod messages;
+mod outside;
 mod pack;
+mod python;
 mod requests;
+mod scale;
 mod slabs;
 mod streams;
+mod stress;
+mod threads;
 
 areas! {
+    applications,
     benchmarks,
+    bursts,
+    call_errors,
+    calls,
+    corners,
     errors,
+    fortran,
     guest,
     knobs,
     large,
     linking,
     memory,
     messages,
+    outside,
     pack,
+    python,
     requests,
+    scale,
     slabs,
     streams,
+    stress,
+    threads,
 }
