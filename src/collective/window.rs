@@ -1,7 +1,7 @@
-//! Calls that take device memory only if the library can: one-sided communication and attached buffers.
-//! They work on memory at times that we never see, so there is nothing to stage.
+//! One-sided calls take device memory only if the library can. They work on it at times that we never see, so
+//! there is nothing to stage.
 
-use crate::mpi::{Address, Class, Comm, Data, Error, Result, abi};
+use crate::mpi::{Class, Comm, Data, Error, Result, abi};
 use crate::route::{Buffer, Direction, Leg, carry, policy};
 use crate::topology::Communicator;
 
@@ -34,14 +34,4 @@ pub fn admit_together(memory: Data, comm: Comm) -> Result<()> {
         Class::Buffer,
         "another rank's window is in GPU memory, which takes a CUDA-aware MPI",
     )))
-}
-
-/// Libraries manage the space for buffered sends with the CPU, CUDA-aware or not.
-pub fn admit_attached(address: Address, bytes: i64) -> Result<()> {
-    match Buffer::on_device(Data::new(address, bytes, abi().byte), abi().comm_world)? {
-        Some(_) => {
-            Err(Error::new(Class::Buffer, "the space for buffered sends must be host memory, not GPU memory"))
-        }
-        None => Ok(()),
-    }
 }

@@ -70,24 +70,31 @@ pub fn bypass(call: &Call, words: &[usize]) -> Code {
 pub fn guard(
     call: &Call,
     kind: Kind,
-    handler: impl Fn() -> Handler,
+    handler: &dyn Fn() -> Handler,
     body: impl FnOnce() -> Result<()>,
 ) -> Code {
-    let run = AssertUnwindSafe(|| {
+    let run = || {
         if kind == Kind::Ordinary {
             burst::close();
         }
-        let code = body().map_or_else(|error| error.raise(call.name(), handler()), |()| Code::SUCCESS);
+        let result = body();
         if kind != Kind::Lifecycle {
             p2p::advance_freed();
         }
-        code
-    });
-    catch_unwind(run).unwrap_or_else(|_| {
-        let raise =
-            || Error::new(Class::Internal, "tempi-rs has a bug: it panicked").raise(call.name(), handler());
-        catch_unwind(AssertUnwindSafe(raise)).unwrap_or(Code(mpi::abi().err_intern))
-    })
+        result
+    };
+    match catch_unwind(AssertUnwindSafe(run)) {
+        Ok(Ok(())) => Code::SUCCESS,
+        failed => fail(call, handler, failed.ok().and_then(Result::err)),
+    }
+}
+
+/// With no error, the body panicked.
+#[cold]
+fn fail(call: &Call, handler: &dyn Fn() -> Handler, error: Option<Error>) -> Code {
+    let error = error.unwrap_or_else(|| Error::new(Class::Internal, "tempi-rs has a bug: it panicked"));
+    catch_unwind(AssertUnwindSafe(|| error.raise(call.name(), handler())))
+        .unwrap_or(Code(mpi::abi().err_intern))
 }
 
 /// For errors that belong to no communicator.

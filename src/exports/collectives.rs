@@ -24,7 +24,6 @@ macro_rules! collectives {
     };
 }
 
-#[inline(always)]
 fn parse<Count>((pattern, shape, form): (Pattern, Shape, Form), words: Words) -> Arguments {
     // SAFETY: each row below gives its call's signature.
     unsafe { Signature { pattern, shape, form, large: size_of::<Count>() == size_of::<i64>() }.parse(words) }

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::boundary::{Entered, world};
 use super::export;
 use crate::mpi::abi::Errhandler;
-use crate::mpi::{self, Address, Info, Out, Rank, Result, abi, pmpi};
+use crate::mpi::{self, Address, Code, Error, Info, Out, Rank, Result, abi, pmpi};
 use crate::p2p::{self, burst};
 use crate::route::policy;
 use crate::{collective, config, datatype, file, gpu, report, topology};
@@ -34,7 +34,11 @@ export!([Init_thread] (argc: Address, argv: Address, required: c_int, provided: 
 export!([Finalize] () on world(), Lifecycle => |call| finish(call, |users| std::mem::take(&mut users.world)));
 
 export!([Session_init] (info: Info, handler: Errhandler, session: Address) on world(), Lifecycle => |call| {
-    call.forward()?;
+    // There may be no communicator yet, so the caller is left to see the code.
+    call.forward().map_err(|error| match error {
+        Error::Fault(_) => Error::Raised(Code(abi().err_unsupported_operation)),
+        raised => raised,
+    })?;
     if !config::get().disable {
         USERS.lock().sessions += 1;
         start().iter().for_each(|complaint| log::warn!("{complaint}"));

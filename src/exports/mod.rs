@@ -1,6 +1,7 @@
 //! The C symbols. Each call is one row of [`export!`], which gives it both its names, the panic boundary
 //! and the way onward to the library.
 
+mod attached;
 mod boundary;
 mod collectives;
 mod communicators;
@@ -71,7 +72,7 @@ macro_rules! export {
                 $(let $argument = $argument.decode(abi);)*
                 let $call = &boundary::Entered { call: $call, words: &words };
                 $(let $with = $value;)?
-                boundary::guard($call, Kind::$kind, || $comm.into(), || $body)
+                boundary::guard($call, Kind::$kind, &|| $comm.into(), || $body)
             }
 
             #[unsafe(export_name = concat!("MPI", $name))]

@@ -1,10 +1,10 @@
-//! One-sided calls and attached buffers, which we can only check (MPI 4.1, chapter 12 and section 3.6).
+//! One-sided calls, which we can only check (MPI 4.1, chapter 12).
 
 use std::ffi::c_int;
 
-use super::boundary::{Entered, world};
+use super::boundary::Entered;
 use super::export;
-use crate::collective::window::{admit, admit_attached, admit_together};
+use crate::collective::window::{admit, admit_together};
 use crate::mpi::abi::{Op, Win};
 use crate::mpi::{Address, Class, Comm, Data, Datatype, Error, Info, Rank, Result, abi};
 
@@ -46,24 +46,9 @@ export!([Compare_and_swap] (
     buf: Address, compared: Address, result: Address, datatype: Datatype, rank: Rank, place: i64, win: Win
 ) on win, Ordinary => |call| forward(call, &[buf, compared, result].map(|at| Data::new(at, 1, datatype)), &[]));
 
-export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, buf, size.into()));
-
-export!([Comm_attach_buffer] + c (comm: Comm, buf: Address, size: Count) on comm, Ordinary => |call| {
-    attach(call, buf, size.into())
-});
-
-export!([Session_attach_buffer] + c (session: usize, buf: Address, size: Count) on world(), Ordinary => |call| {
-    attach(call, buf, size.into())
-});
-
 /// With `MPI_NO_OP`, the origin's buffer means nothing.
 fn operands(result_then_origin: &[Data; 2], op: Op) -> &[Data] {
     &result_then_origin[..if op == abi().no_op { 1 } else { 2 }]
-}
-
-fn attach(call: &Entered, buf: Address, size: i64) -> Result<()> {
-    admit_attached(buf, size)?;
-    forward(call, &[], &[size])
 }
 
 /// `counts` are the call's other counts, which must fit where the library lacks its large-count form.

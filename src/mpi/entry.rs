@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::abi::{Comm, Datatype, Errhandler, File, Group, Info, Message, Op, Request, Win};
-use super::{Abi, Address, Class, Code, Error, Rank, Result, symbols};
+use super::{Abi, Address, Code, Error, Rank, Result, symbols};
 
 const UNRESOLVED: usize = 0;
 const ABSENT: usize = 1;
@@ -113,7 +113,7 @@ impl Call {
         let entry = self.narrow.filter(|_| !self.exists()).unwrap_or(self.entry);
         let library = entry.library();
         if library == ABSENT {
-            return Err(Error::new(Class::Unsupported, "this MPI library does not have the call"));
+            return Err(Error::unsupported());
         }
         let profiler = entry.profiler.load(Relaxed);
         if profiler == ABSENT || !self.profiled {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_int};
 use parking_lot::Mutex;
 
 use super::abi::{File, Win};
-use super::{Comm, abi, pmpi};
+use super::{Comm, abi, pmpi, symbols};
 
 /// Error codes can't be freed before MPI 4.1, so past this many they are given new strings in turn.
 const MOST_CODES: usize = 32;
@@ -97,6 +97,17 @@ impl Error {
         Self::Fault(Box::new((class, cause.to_string())))
     }
 
+    /// For a call that we export but the library lacks. mpi4py takes an exported call to exist, unless it
+    /// returns this code of mpi4py's own.
+    #[cold]
+    pub fn unsupported() -> Self {
+        const UNAVAILABLE_TO_MPI4PY: Code = Code(0xaaaa_aaaa_u32 as c_int);
+        if symbols::is_loaded(b"/mpi4py/") {
+            return Self::Raised(UNAVAILABLE_TO_MPI4PY);
+        }
+        Self::new(Class::Unsupported, "this MPI library does not have the call")
+    }
+
     /// The code to return from the call named `call`, without running any handler.
     #[cold]
     pub fn code(&self, call: &str) -> Code {
@@ -104,9 +115,7 @@ impl Error {
             Self::Raised(code) | Self::Returned(code) => *code,
             Self::Fault(fault) => {
                 let text = format!("{call}: {}", fault.1);
-                // Clients probe for calls that the library may lack, which is no news.
-                let level = if fault.0 == Class::Unsupported { log::Level::Info } else { log::Level::Error };
-                log::log!(level, "{text}");
+                log::error!("{text}");
                 code_for(fault.0, text).unwrap_or(Code(fault.0.value()))
             }
         }

@@ -179,7 +179,10 @@ impl Quorum {
             }
         }
         complete.truncate(if self == Self::All && pending { 0 } else { self.statuses(requests.length) });
-        complete.iter().enumerate().for_each(|(place, (_, status))| statuses.set(place, *status));
+        for (place, (_, status)) in complete.iter().enumerate() {
+            statuses.set(place, *status);
+            statuses.set_error(place, Code::SUCCESS);
+        }
         let progress = match self {
             _ if pending && complete.is_empty() => Progress::Pending,
             Self::All => Progress::All,
@@ -188,6 +191,7 @@ impl Quorum {
         };
         if progress == Progress::Idle && self == Self::Any {
             statuses.set(0, Status::empty());
+            statuses.set_error(0, Code::SUCCESS);
         }
         Report { code: Code::SUCCESS, progress }
     }

@@ -38,8 +38,11 @@ pub fn in_same_object(a: usize, b: usize) -> bool {
 fn in_library(name: &CStr) -> Option<usize> {
     static HANDLE: OnceLock<usize> = OnceLock::new();
     let theirs = |address: &usize| !in_same_object(*address, in_library as *const () as usize);
+    let is_mpi = |path: &CString| {
+        path.to_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|file| file.starts_with(b"libmpi"))
+    };
     let handle = HANDLE.get().or_else(|| {
-        let found = loaded_mpi_libraries().into_iter().find_map(|path| {
+        let found = loaded_objects().into_iter().filter(is_mpi).find_map(|path| {
             // SAFETY: with RTLD_NOLOAD nothing is loaded, so no constructor runs.
             let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
             (!handle.is_null() && lookup(handle, c"PMPI_Init").filter(theirs).is_some()).then_some(handle)
@@ -49,15 +52,15 @@ fn in_library(name: &CStr) -> Option<usize> {
     lookup(*handle as *mut c_void, name).filter(theirs)
 }
 
-fn loaded_mpi_libraries() -> Vec<CString> {
+/// Whether the path of a loaded object contains this.
+pub fn is_loaded(part: &[u8]) -> bool {
+    loaded_objects().iter().any(|path| path.to_bytes().windows(part.len()).any(|window| window == part))
+}
+
+fn loaded_objects() -> Vec<CString> {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid `info`, and `paths` is the vector below.
-        let (path, paths) =
-            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
-        if path.to_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|file| file.starts_with(b"libmpi"))
-        {
-            paths.push(path.to_owned());
-        }
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).to_owned()) };
         0
     }
     let mut paths = Vec::new();

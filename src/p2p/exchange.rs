@@ -58,10 +58,10 @@ impl Exchange {
     /// Joins a receive and a send, since MPICH 4.0's own call leaves the status unset and older libraries
     /// have none.
     pub fn start(self, call: &Call, request: Out<Request>) -> Result<()> {
-        let (mut send, receive) = self.find()?;
-        if send.is_none() && receive.is_none() && call.exists() {
+        if request.is_null() {
             return library::exchange(call, (self.outgoing, self.to), (self.incoming, self.from), request);
         }
+        let (mut send, receive) = self.find()?;
         let (comm, to, from) = (self.to.comm, Target::Envelope(self.to), Target::Envelope(self.from));
         if self.incoming.is_none() && !self.to.is_void() {
             let copy = |buffer| Message { role: SEND, buffer, trip: Trip::default() };

@@ -4,6 +4,7 @@
 //! advance. What is left for us is to unpack before reporting completion.
 #![forbid(unsafe_code)]
 
+pub mod attached;
 pub mod burst;
 pub mod cargo;
 pub mod complete;
@@ -42,6 +43,7 @@ pub fn prepare_to_finalise() {
 
 /// Called once the library has let go of our staging. Returns how many operations never completed.
 pub fn finalise() -> usize {
+    attached::finalise();
     probe::finalise();
     table::lock().clear() + progress::clear()
 }

@@ -14,7 +14,7 @@ pub use buffer::{Buffer, Survey};
 pub use carry::{Direction, Leg, Legs, carry};
 pub use mirror::Mirror;
 pub use parcel::{Parcel, Trip};
-pub use staging::Staging;
+pub use staging::{Staging, host_memory};
 
 use crate::gpu;
 use crate::mpi::{Class, Error};

@@ -26,7 +26,8 @@ pub struct Parcel {
 impl Buffer {
     fn shape(&self, bytes: Bytes) -> Shape {
         const LONG_BLOCK: Bytes = 256;
-        let misaligned = (self.address | self.layout.offset() as u64 | self.layout.alignment_bits()) % 4 != 0;
+        let misaligned =
+            !(self.address | self.layout.offset() as u64 | self.layout.alignment_bits()).is_multiple_of(4);
         let narrow = misaligned && self.layout.mean_block() < LONG_BLOCK;
         Shape { bytes, contiguous: self.layout.is_contiguous(), narrow }
     }

@@ -1,0 +1,45 @@
+//! Space for buffered sends (MPI 4.1, section 3.6).
+
+use std::ffi::c_int;
+
+use super::boundary::{Entered, world};
+use super::export;
+use crate::mpi::{Address, Argument, Class, Comm, Error, Out, Result};
+use crate::p2p::attached;
+
+export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, None, buf, size.into()));
+
+export!([Comm_attach_buffer] + c (comm: Comm, buf: Address, size: Count) on comm, Ordinary => |call| {
+    attach(call, Some(comm.word()), buf, size.into())
+});
+
+export!([Session_attach_buffer] + c (session: usize, buf: Address, size: Count) on world(), Ordinary => |call| {
+    attach(call, Some(session), buf, size.into())
+});
+
+export!([Buffer_detach] + c (buf: Out<i64>, size: Out<Count>) on world(), Ordinary => |call| detach(call, buf, size));
+
+export!([Comm_detach_buffer] + c (comm: Comm, buf: Out<i64>, size: Out<Count>) on comm, Ordinary => |call| {
+    detach(call, buf, size)
+});
+
+export!([Session_detach_buffer] + c (session: usize, buf: Out<i64>, size: Out<Count>) on world(), Ordinary => |call| {
+    detach(call, buf, size)
+});
+
+fn attach(call: &Entered, owner: Option<usize>, buf: Address, size: i64) -> Result<()> {
+    if !call.takes_large_counts() && c_int::try_from(size).is_err() {
+        return Err(Error::new(Class::Count, "the size is too large for this MPI library's int"));
+    }
+    attached::attach(buf, size, |buf| {
+        call.invoke_slice(&[owner.as_slice(), &[buf.word(), size.word()]].concat())
+    })
+}
+
+fn detach<T: Copy + Default + Into<i64>>(call: &Entered, buf: Out<i64>, size: Out<T>) -> Result<()> {
+    // Standing in for a large-count call, the library writes only the lower half.
+    size.set(T::default());
+    call.forward()?;
+    buf.get().into_iter().for_each(|address| buf.set(attached::detached(Address(address as u64)).0 as i64));
+    Ok(())
+}
