@@ -240,13 +240,13 @@ static bool with_launches_refused(Run *run) {
         }
         MPI_Status statuses[RUN];
         if (held > 0) {
-            CHECK_EQ(class_of(MPI_Wait(&run->requests[0], statuses)), MPI_ERR_OTHER);
+            CHECK(is_other_error(MPI_Wait(&run->requests[0], statuses)));
         }
         if (held > 1) {
             CHECK_EQ(class_of(MPI_Waitall(held - 1, &run->requests[1], statuses)), MPI_ERR_IN_STATUS);
         }
         for (int i = 0; i < held; i++) {
-            CHECK(i == 0 || class_of(statuses[i - 1].MPI_ERROR) == MPI_ERR_OTHER);
+            CHECK(i == 0 || is_other_error(statuses[i - 1].MPI_ERROR));
             CHECK(run->requests[i] == MPI_REQUEST_NULL);
         }
         sim_fail("cuLaunchKernel", 0, 0, 0);

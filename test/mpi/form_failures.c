@@ -115,8 +115,7 @@ static bool attempt(Operation *operation, Form form, MPI_Datatype type, uint64_t
     if (error) {
         char text[MPI_MAX_ERROR_STRING];
         MPI_Error_string(error, text, &(int){0});
-        if (!strstr(text, "MPI_") || !strstr(text, "CUDA_ERROR_UNKNOWN") ||
-            class_of(error) != MPI_ERR_OTHER) {
+        if (!strstr(text, "MPI_") || !strstr(text, "CUDA_ERROR_UNKNOWN") || !is_other_error(error)) {
             FAIL("the error, of class %d, does not name the call and the cause: %s", class_of(error), text);
         }
     } else {

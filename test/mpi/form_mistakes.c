@@ -100,7 +100,10 @@ CASE(truncation) {
 static int send_unbuffered(Form form, Kind kind) {
     Data data = data_new(kind, 2000, type, 0);
     Transfer transfer;
-    int error = send_begin(form, &data, (Envelope){peer, 0, WORLD}, &transfer) ?: transfer_end(&transfer);
+    MPI_Comm comm; // Open MPI itself delivers no later message on it.
+    MPI_Comm_dup(WORLD, &comm);
+    int error = send_begin(form, &data, (Envelope){peer, 0, comm}, &transfer) ?: transfer_end(&transfer);
+    MPI_Comm_free(&comm);
     FINISH(data);
     return error;
 }

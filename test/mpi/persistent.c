@@ -132,6 +132,7 @@ enum { SLOTS = 5, NULL_SLOT = 1 }; // and the last is never started
 static void check_peeks(const MPI_Request *requests, Data *in, int arrived, bool all, int first_call) {
     MPI_Status statuses[SLOTS];
     for (int call = first_call; call < first_call + 3; call++) {
+        describe("call %d, after the messages in %#x", call % 3, arrived);
         int flag = 0, found = 0, indices[SLOTS], seen = 0;
         if (call % 3 == 0) {
             do {
@@ -163,24 +164,27 @@ static void check_peeks(const MPI_Request *requests, Data *in, int arrived, bool
 }
 
 static void check_get_status_arrays(Kind kind, int first_call) {
-    describe("%s memory, from call %d", KIND_NAMES[kind], first_call);
     MPI_Datatype type = strided(20, 3);
     Data out = data_new(kind, 1, type, rank), in[SLOTS];
     MPI_Request requests[SLOTS], before[SLOTS];
+    // MPICH 5's own MPI_Request_get_status_some overlooks persistent requests.
+    int first_persistent = out.memory.kind == HOST && LIBRARY_HAS(Request_get_status_some) ? 4 : 3;
     for (int i = 0; i < SLOTS; i++) {
         in[i] = data_new(i == 2 ? HOST : kind, 1, type, 9);
         requests[i] = MPI_REQUEST_NULL;
         if (i != NULL_SLOT) {
-            (i < 3 ? MPI_Irecv : MPI_Recv_init)(DATA(in[i]), peer, i, WORLD, &requests[i]);
+            (i < first_persistent ? MPI_Irecv : MPI_Recv_init)(DATA(in[i]), peer, i, WORLD, &requests[i]);
         }
     }
-    MPI_Start(&requests[3]);
+    MPI_Startall(SLOTS - 1 - first_persistent, &requests[first_persistent]);
     memcpy(before, requests, sizeof before);
     const int order[] = {3, 2, 0};
     check_peeks(requests, in, 0, false, first_call);
     for (int step = 0, arrived = 0; step < LENGTH(order); step++) {
         MPI_Barrier(WORLD);
-        MPI_Send(DATA(out), peer, order[step], WORLD);
+        MPI_Ssend(DATA(out), peer, order[step], WORLD);
+        // MPICH 5's own calls make no progress once any request is complete.
+        MPI_Barrier(WORLD);
         expect_message(&in[order[step]], 1, type, peer);
         check_peeks(requests, in, arrived |= 1 << order[step], step == LENGTH(order) - 1, first_call);
     }

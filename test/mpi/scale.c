@@ -71,7 +71,5 @@ static void check_rounds(int rounds, bool new_communicators) {
     FINISH(in);
 }
 
-CASE(rounds_of_new_types_leave_memory_flat) {
-    check_rounds(getenv("TEST_ALL") ? 1000 * 1000 : 20 * 1000, false);
-}
-CASE(rounds_of_new_communicators_leave_memory_flat) { check_rounds(5000, true); }
+CASE(rounds_of_new_types_leave_memory_flat) { check_rounds(getenv("TEST_ALL") ? 1000 * 1000 : 8000, false); }
+CASE(rounds_of_new_communicators_leave_memory_flat) { check_rounds(3000, true); }

@@ -124,3 +124,7 @@ void free_all(int count, MPI_Request *requests) {
         }
     }
 }
+
+bool is_other_error(int error) {
+    return class_of(error) == MPI_ERR_OTHER || class_of(error) > MPI_ERR_LASTCODE;
+}

@@ -52,6 +52,10 @@ void need_send_buffer(void);
 int wait_all(int count, MPI_Request *requests);
 void free_all(int count, MPI_Request *requests);
 
+// Whether an error is of class MPI_ERR_OTHER, or of the class that stands in for it where the MPI would
+// otherwise lose its string.
+bool is_other_error(int error);
+
 // The other calls that MPI 3.1 lacks: NEWER(Pready)(0, request).
 #define NEWER(name) ((Newer_##name *)exported("MPI_" #name))
 typedef int Newer_Request_get_status_any(int, const MPI_Request *, int *, int *, MPI_Status *);

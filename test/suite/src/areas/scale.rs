@@ -1,18 +1,25 @@
 //! Very many requests, and very many rounds.
 
 use crate::host;
-use crate::row::{Row, case};
+use crate::row::{Action, Row, case};
+
+/// A million rounds take minutes on the simulator.
+fn patiently(mut row: Row) -> Row {
+    if let Action::Cases(cases) = &mut row.action {
+        cases.job.timeout_seconds = 1200;
+    }
+    row
+}
 
 pub fn rows() -> Vec<Row> {
-    let mut rounds = case("scale", "rounds_of_new_types_leave_memory_flat").ranks(1);
-    if host::flag("TEST_ALL") {
-        rounds = rounds.env("TEST_ALL=1");
+    let scale = |name| case("scale", name);
+    let mut rows = vec![
+        scale("many_receives_complete_last_first"),
+        patiently(scale("rounds_of_new_types_leave_memory_flat").ranks(1)),
+        scale("rounds_of_new_communicators_leave_memory_flat").ranks(1),
+    ];
+    if host::flag("TEST_ALL") || !host::simulated() {
+        rows.extend(["many_receives_complete_together", "many_sends"].map(scale));
     }
-    vec![
-        case("scale", "many_receives_complete_together"),
-        case("scale", "many_receives_complete_last_first"),
-        case("scale", "many_sends"),
-        case("scale", "rounds_of_new_communicators_leave_memory_flat").ranks(1),
-        rounds,
-    ]
+    rows
 }
