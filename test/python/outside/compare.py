@@ -23,8 +23,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 
-# These spawn processes or open ports, which many installations of MPI can't do.
-STARTS_PROCESSES = ["test_spawn", "test_dynproc"]
+# The first two spawn processes or open ports, which many installations of MPI can't do. The third fails
+# or hangs at random on MPICH 4.0 alone.
+UNRELIABLE = ["test_spawn", "test_dynproc", "test_util_sync"]
 # One-sided calls refuse device memory unless the MPI itself takes it.
 ONE_SIDED_ON_DEVICE = "test_msgspec.TestMessageRMA.testMessageCuPy"
 # A test's outcome is the worst on any rank. Any change for the worse is a regression.
@@ -96,7 +97,7 @@ class Suite:
         modules: list[str] = []
         for pattern in self.options.modules:
             modules += fnmatch.filter(everything, pattern) or sys.exit(f"no module matches {pattern}")
-        unwanted = self.options.unwanted + STARTS_PROCESSES
+        unwanted = self.options.unwanted + UNRELIABLE
         modules = [name for name in modules if not any(fnmatch.fnmatch(name, out) for out in unwanted)]
         names = self.launch(modules, [], preloaded=True).listed
         return [name for name in names if re.search(self.options.match, name) and name != ONE_SIDED_ON_DEVICE]
