@@ -87,6 +87,8 @@ def main(folder: Path) -> None:
     tests = {name: test for module in job["modules"] for name, test in tests_of(module).items()}
     (folder / f"{world.rank}.list").write_text("\n".join(tests))
     with open(folder / f"{world.rank}.log", "w", buffering=1) as log:
+        # A missing log means that the job did not start, so no test may crash before all are there.
+        world.Barrier()
         for name in job["names"]:
             faulthandler.dump_traceback_later(job["timeout"], exit=True)
             arrays.ArrayBackends[:] = choose_backends(backends, name, job["device_only"])
