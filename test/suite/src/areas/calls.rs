@@ -49,7 +49,9 @@ pub fn rows() -> Vec<Row> {
         case("sessions", "without_mpi_init").variant("session").alone(),
         case("sessions", "beside_the_world").variant("session").alone(),
     ]);
-    rows.extend(PARTITIONED.map(|name| case("partitioned", name).variant("partitioned")));
+    // The library may say that a call is missing, as well as return it.
+    let partitioned = |name| case("partitioned", name).variant("partitioned").env("TEMPI_OUTPUT_LEVEL=FATAL");
+    rows.extend(PARTITIONED.map(partitioned));
     rows.extend(PACKING.map(|name| case("packing_forms", name).variant("packing").ranks(1)));
     let mut rows: Vec<_> = rows.into_iter().map(Row::everywhere).collect();
     for route in [Route::Staged, Route::Device] {
