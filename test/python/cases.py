@@ -116,6 +116,15 @@ def persistent_requests():
         request.Free()
 
 
+def buffered_send_through_device_memory():
+    attached, into = on_device(numpy.zeros(1000)), on_device(blank())
+    MPI.Attach_buffer(attached)
+    world.Bsend(on_device(pattern(rank)), peer)
+    world.Recv(into, peer)
+    assert MPI.buffer(MPI.Detach_buffer()).address == MPI.buffer(attached).address
+    assert_array_equal(into, pattern(peer))
+
+
 def pack_and_unpack():
     packed, into, box = on_device(numpy.zeros(200, "u1")), on_device(blank()), subarray(BOX)
     # mpi4py takes the count from the buffer's length, which is one extent of the box's type.

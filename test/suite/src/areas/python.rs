@@ -3,12 +3,13 @@
 use crate::language::Language;
 use crate::row::{Row, case, cases};
 
-const POINT_TO_POINT: [&str; 9] = [
+const POINT_TO_POINT: [&str; 10] = [
     "cuda_array_interface",
     "dlpack",
     "records_with_padding",
     "every_completion_call",
     "persistent_requests",
+    "buffered_send_through_device_memory",
     "pack_and_unpack",
     "objects_between_device_messages",
     "truncation_raises",
