@@ -51,7 +51,7 @@ impl Drop for Private {
     fn drop(&mut self) {
         if let Some(comm) = self.comm {
             ALIVE.fetch_sub(1, Relaxed);
-            let _ = mpi::is_running().then(|| comm.free());
+            let _ = mpi::is_running().then(|| topology::free(comm, || comm.free()));
         }
     }
 }
@@ -63,6 +63,11 @@ pub fn prepare(comm: Comm) -> Result<()> {
         Private::make(comm)?;
     }
     Ok(())
+}
+
+/// Runs the call that frees one of the application's communicators, and lets go of its twin.
+pub fn free(comm: Comm, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    CACHE.drop_after(comm, call)
 }
 
 pub fn finalise() {

@@ -78,3 +78,9 @@ pub fn with<T>(datatype: Datatype, comm: Comm, read: impl FnOnce(&Type) -> T) ->
 pub fn finalise() {
     CACHE.forget_key();
 }
+
+/// Called before the application frees a datatype.
+#[inline]
+pub fn forget(datatype: Datatype) -> Result<()> {
+    if datatype.is_null() { Ok(()) } else { CACHE.remove(datatype) }
+}

@@ -37,6 +37,7 @@ fn construct(call: &Entered, parent: Comm, made: Out<Comm>, has_topology: bool) 
 }
 
 export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
-    comm.load().into_iter().for_each(p2p::forget_comm);
-    call.forward()
+    let Some(comm) = comm.load().filter(|comm| !comm.is_null()) else { return call.forward() };
+    p2p::forget_comm(comm);
+    private::free(comm, || topology::free(comm, || call.forward()))
 });

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::boundary::{Entered, world};
 use super::export;
 use crate::mpi::abi::Errhandler;
-use crate::mpi::{self, Address, Code, Error, Info, Out, Rank, Result, abi, pmpi};
+use crate::mpi::{self, Address, Error, Info, Out, Rank, Result, abi, pmpi};
 use crate::p2p::{self, burst};
 use crate::route::policy;
 use crate::{collective, config, datatype, file, gpu, report, topology};

@@ -1,7 +1,8 @@
-//! Packing and unpacking (MPI 4.1, sections 5.2 and 5.3).
+//! Packing, unpacking and freeing datatypes (MPI 4.1, chapter 5).
 
 use super::boundary::{Entered, world};
 use super::export;
+use crate::datatype;
 use crate::mpi::{Address, Comm, Data, Datatype, Out, Result};
 use crate::route::Direction::{self, Pack, Unpack};
 use crate::route::pack::{Format, Packing};
@@ -28,6 +29,10 @@ export!([Unpack_external] + c (
     name: Address, packed: Address, size: i64, position: Out<i64>, buf: Address, count: Count, datatype: Datatype
 ) on world(), Ordinary => |call| {
     pack(call, Unpack, Format::External(name), Data::new(buf, count, datatype), (packed, size, position))
+});
+
+export!([Type_free] (freed: Out<Datatype>) on world(), InBurst => |call| {
+    freed.load().map_or(Ok(()), datatype::forget).and_then(|()| call.forward())
 });
 
 #[inline]

@@ -37,7 +37,7 @@ impl Level {
     /// A level of equal elements, with the constants that divide by their size.
     pub fn equal(kind: u32, size: Bytes, step: i64) -> Self {
         let shift = size.next_power_of_two().ilog2();
-        Self { size, magic: (1u128 << (63 + shift)).div_ceil(size.into()) as u64, step, kind, shift }
+        Self { size, magic: (((1u128 << (63 + shift)) - 1) / u128::from(size)) as u64 + 1, step, kind, shift }
     }
 }
 

@@ -268,7 +268,7 @@ macro_rules! handle_pointers {
         }
     )*};
 }
-handle_pointers!(Comm, Message, Request);
+handle_pointers!(Comm, Datatype, Message, Request);
 
 impl Out<Request> {
     pub fn store(self, request: Request) {

@@ -156,7 +156,11 @@ fn code_for(class: Class, mut text: String) -> Result<Code> {
     if let Some((.., code)) = codes.iter().find(|known| known.0 == class && known.1 == text) {
         return Ok(*code);
     }
-    let code = match codes.iter().position(|known| known.0 == class).filter(|_| codes.len() >= MOST_CODES) {
+    let code = match codes
+        .iter()
+        .position(|known| known.0 == class && known.2.0 != class.value())
+        .filter(|_| codes.len() >= MOST_CODES)
+    {
         Some(oldest) => describe(codes.remove(oldest).2, &text)?,
         None => add_code(class, &text)?,
     };
@@ -176,7 +180,11 @@ fn add_code(class: Class, text: &CStr) -> Result<Code> {
     if answer.starts_with(text.to_bytes()) {
         return Ok(code);
     }
-    // MPICH 4.0 gives such a code an unrelated string, and keeps ours only under a class of our own.
+    // MPICH 4.0 gives such a code an unrelated string, and keeps ours only under a class of our own. That
+    // is a good trade only where the class says little.
+    if !matches!(class, Class::Other | Class::NoMemory | Class::Internal) {
+        return Ok(Code(class.value()));
+    }
     let mut own_class = 0;
     pmpi!(Add_error_class(&mut own_class))?;
     add(own_class)

@@ -74,11 +74,12 @@ pub const GPU_SUPPORT_CUDA: c_int = 0;
 
 /// Whether the library says that it takes CUDA device pointers.
 pub fn is_cuda_aware() -> bool {
-    if let Some(address) = symbols::next(c"MPIX_Query_cuda_support") {
-        // SAFETY: Open MPI and MPICH declare it so.
-        return unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address)() } != 0;
+    // MPICH's MPIX_Query_cuda_support calls the other by name, and would get our answer.
+    match symbols::next(c"MPIX_Query_cuda_support").filter(|_| !pmpi!(GPU_query_support).exists()) {
+        // SAFETY: Open MPI declares it so.
+        Some(address) => unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address)() != 0 },
+        None => gpu_query_support(GPU_SUPPORT_CUDA) == Ok(true),
     }
-    gpu_query_support(GPU_SUPPORT_CUDA) == Ok(true)
 }
 
 /// The library's answer to `MPIX_GPU_query_support`. One that lacks the call supports nothing.

@@ -117,3 +117,8 @@ pub fn unseen<T>(call: impl FnOnce() -> T) -> T {
 pub(super) fn finalise() {
     CACHE.forget_key();
 }
+
+/// Runs the call that frees a communicator, and forgets it.
+pub fn free(comm: Comm, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    CACHE.drop_after(comm, call)
+}

@@ -6,7 +6,7 @@ mod map;
 
 use std::sync::OnceLock;
 
-pub use communicator::{Communicator, adopt, unseen};
+pub use communicator::{Communicator, adopt, free, unseen};
 
 use crate::config::{self, Alltoallv};
 use crate::gpu;
