@@ -55,6 +55,10 @@ class Only:
             setattr(self, name, getattr(array, name))
 
 
+def without_dlpack(array):
+    return array if CONTROL_RUN else Only(array, "__cuda_array_interface__")
+
+
 def exchange_through(expose):
     out, whole, part, box = on_device(pattern(rank)), on_device(blank()), on_device(blank()), subarray(BOX)
     status = MPI.Status()
@@ -68,7 +72,7 @@ def exchange_through(expose):
 
 
 def cuda_array_interface():
-    exchange_through(lambda array: array if CONTROL_RUN else Only(array, "__cuda_array_interface__"))
+    exchange_through(without_dlpack)
 
 
 def dlpack():
@@ -117,11 +121,12 @@ def persistent_requests():
 
 
 def buffered_send_through_device_memory():
-    attached, into = on_device(numpy.zeros(1000)), on_device(blank())
+    attached, into = without_dlpack(on_device(numpy.zeros(1000))), on_device(blank())
     MPI.Attach_buffer(attached)
     world.Bsend(on_device(pattern(rank)), peer)
     world.Recv(into, peer)
-    assert MPI.buffer(MPI.Detach_buffer()).address == MPI.buffer(attached).address
+    # mpi4py returns the same object only if it is given back the same address.
+    assert MPI.Detach_buffer() is attached
     assert_array_equal(into, pattern(peer))
 
 
