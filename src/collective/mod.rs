@@ -43,7 +43,7 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
         arguments.comm
     })?;
     let Some(share) = share(arguments, &comm) else { return forward() };
-    if let Some(result) = pairwise::run(arguments, &comm, share) {
+    if let Some(result) = pairwise::run(call.name(), arguments, &comm, share) {
         return result;
     }
     let mut stage = Stage::new(call, arguments);

@@ -57,11 +57,21 @@ fn is_chosen(arguments: &Arguments, comm: &Communicator) -> bool {
 
 /// `None` if the call is to take the general form.
 #[inline]
-pub fn run(arguments: &Arguments, comm: &Communicator, share: Share) -> Option<Result<()>> {
-    is_chosen(arguments, comm).then(|| exchange(arguments, comm, share).transpose()).flatten()
+pub fn run(
+    name: &'static str,
+    arguments: &Arguments,
+    comm: &Communicator,
+    share: Share,
+) -> Option<Result<()>> {
+    is_chosen(arguments, comm).then(|| exchange(name, arguments, comm, share).transpose()).flatten()
 }
 
-fn exchange(arguments: &Arguments, comm: &Communicator, share: Share) -> Result<Option<()>> {
+fn exchange(
+    name: &'static str,
+    arguments: &Arguments,
+    comm: &Communicator,
+    share: Share,
+) -> Result<Option<()>> {
     let (form, request) = (arguments.signature.form, arguments.request());
     if form == Form::Persistent && !pmpi!(Barrier_init).exists() {
         return Ok(None);
@@ -83,7 +93,7 @@ fn exchange(arguments: &Arguments, comm: &Communicator, share: Share) -> Result<
         members(arguments.signature, comm, (sent, received), Envelope { peer: Rank(0), tag, comm: twin });
     let user = comm.handle;
     match form {
-        Form::Blocking => group::run(members)?,
+        Form::Blocking => group::run(name, members)?,
         Form::Nonblocking => request.store(group::start(members, user)?),
         Form::Persistent => {
             // Open MPI's Fortran bindings write into the request, so it has to be a collective's.

@@ -35,3 +35,9 @@ pub fn spawn(
         thread
     }
 }
+
+/// Lends `body` host staging that its caller owns.
+pub fn with_bytes<T>(address: u64, bytes: u64, body: impl FnOnce(&mut [u8]) -> T) -> T {
+    // SAFETY: staging is live and unshared while its owner works on it, and any bits are valid bytes.
+    body(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, bytes as usize) })
+}

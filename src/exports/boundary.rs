@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Handler, Result};
+use crate::node::Activity;
 use crate::p2p::{self, burst};
 use crate::route::policy;
 
@@ -15,6 +16,10 @@ pub enum Kind {
     InBurst,
     /// Closes this thread's burst.
     Ordinary,
+    /// As `Ordinary`, and may wait for other ranks.
+    Waits,
+    /// As `InBurst`, and may wait for other ranks.
+    Sends,
 }
 
 /// A call that we have taken up, with its arguments as they came.
@@ -74,9 +79,10 @@ pub fn guard(
     body: impl FnOnce() -> Result<()>,
 ) -> Code {
     let run = || {
-        if kind == Kind::Ordinary {
+        if matches!(kind, Kind::Ordinary | Kind::Waits) {
             burst::close();
         }
+        let _waiting = matches!(kind, Kind::Waits | Kind::Sends).then(Activity::waiting);
         let result = body();
         if kind != Kind::Lifecycle {
             p2p::advance_freed();

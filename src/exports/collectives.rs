@@ -18,7 +18,7 @@ macro_rules! collectives {
     (@export $($names:tt)*) => {
         export!($($names)* (
             a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize
-        ) on parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]).comm, Ordinary => |call, kind| {
+        ) on parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]).comm, Waits => |call, kind| {
             collective::run(call, &parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]))
         });
     };
@@ -55,4 +55,4 @@ collectives! {
 }
 
 // It may be how the application learns that a freed receive has arrived, and it closes a burst.
-export!([Barrier] (comm: Comm) on comm, Ordinary => |call| call.forward());
+export!([Barrier] (comm: Comm) on comm, Waits => |call| call.forward());

@@ -36,6 +36,10 @@ fn construct(call: &Entered, parent: Comm, made: Out<Comm>, has_topology: bool) 
     if has_topology { private::prepare(comm) } else { Ok(()) }
 }
 
+export!([Comm_set_info] (comm: Comm, info: usize) on comm, Ordinary => |call| {
+    call.forward().and_then(|()| topology::Communicator::of(comm)?.read_hints())
+});
+
 export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
     let Some(comm) = comm.load().filter(|comm| !comm.is_null()) else { return call.forward() };
     p2p::forget_comm(comm);

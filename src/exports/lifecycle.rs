@@ -31,7 +31,13 @@ export!([Init_thread] (argc: Address, argv: Address, required: c_int, provided: 
     start_world()
 });
 
-export!([Finalize] () on world(), Lifecycle => |call| finish(call, |users| std::mem::take(&mut users.world)));
+export!([Finalize] () on world(), Lifecycle => |call| {
+    burst::close_all();
+    if USERS.lock().world {
+        p2p::leave_node()?;
+    }
+    finish(call, |users| std::mem::take(&mut users.world))
+});
 
 export!([Session_init] (info: Info, handler: Errhandler, session: Address) on world(), Lifecycle => |call| {
     // There may be no communicator yet, so the caller is left to see the code.
@@ -98,6 +104,7 @@ fn start_world() -> Result<()> {
         complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     topology::discover()?;
+    p2p::start()?;
     if mpi::thread_level()? == abi().thread_multiple {
         burst::enable();
     } else if wants_bursts() && rank == Rank(0) {

@@ -4,31 +4,31 @@ use std::ffi::c_int;
 
 use super::boundary::world;
 use super::export;
+use crate::mpi::message::Envelope;
 use crate::mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
-use crate::mpi::message::{Envelope, Target};
 use crate::mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
 use crate::p2p::exchange::Exchange;
 use crate::p2p::message::Role::{Receive, Send};
-use crate::p2p::{message, partitioned, persistent, probe};
+use crate::p2p::probe::{self, Probe};
+use crate::p2p::{partitioned, persistent, single};
 use crate::route::Direction;
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
-) on comm, InBurst => |call, mode| {
-    message::send(call, mode, Data::new(buf, count, datatype), Envelope { peer, tag, comm })
+) on comm, Sends => |call, mode| {
+    single::send(call, mode, Data::new(buf, count, datatype), Envelope { peer, tag, comm })
 });
 
 export!([Recv] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, status: Statuses
-) on comm, Ordinary => |call| {
-    message::receive(call, Data::new(buf, count, datatype), Target::Envelope(Envelope { peer, tag, comm }), status)
+) on comm, Waits => |call| {
+    single::receive(call, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, status)
 });
 
 export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchronous), Irsend = Send(Ready), Irecv = Receive] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
 ) on comm, InBurst => |call, role| {
-    let target = Target::Envelope(Envelope { peer, tag, comm });
-    message::start(call, role, Data::new(buf, count, datatype), target, request)
+    single::start(call, role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, request)
 });
 
 export!([
@@ -46,7 +46,7 @@ macro_rules! exchanges {
         export!([$name] + c (
             sendbuf: Address, sendcount: Count, sendtype: Datatype, dest: Rank, sendtag: c_int,
             buf: Address, count: Count, datatype: Datatype, source: Rank, tag: c_int, comm: Comm, last: $last
-        ) on comm, InBurst => |call| {
+        ) on comm, Sends => |call| {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
             let (outgoing, incoming) = (Data::new(sendbuf, sendcount, sendtype), Data::new(buf, count, datatype));
             Exchange { outgoing, to, incoming: Some(incoming), from }.$method(call, last)
@@ -55,7 +55,7 @@ macro_rules! exchanges {
         export!([$replacing] + c (
             buf: Address, count: Count, datatype: Datatype, dest: Rank, sendtag: c_int, source: Rank, tag: c_int,
             comm: Comm, last: $last
-        ) on comm, InBurst => |call| {
+        ) on comm, Sends => |call| {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
             Exchange { outgoing: Data::new(buf, count, datatype), to, incoming: None, from }.$method(call, last)
         });
@@ -64,37 +64,31 @@ macro_rules! exchanges {
 exchanges!(Sendrecv, Sendrecv_replace, Statuses, run);
 exchanges!(Isendrecv, Isendrecv_replace, Out<Request>, start);
 
-// These only close a burst, which may hold the very message that they look for.
-export!([Probe] (source: Rank, tag: c_int, comm: Comm, status: Statuses) on comm, Ordinary => |call| call.forward());
-export!([Iprobe] (
-    source: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses
-) on comm, Ordinary => |call| call.forward());
+export!([Probe] (peer: Rank, tag: c_int, comm: Comm, status: Statuses) on comm, Waits => |call| {
+    Probe { envelope: Envelope { peer, tag, comm }, flag: None, message: None }.run(call, status)
+});
 
-export!([Mprobe] (
-    source: Rank, tag: c_int, comm: Comm, message: Out<Message>, status: Statuses
-) on comm, Ordinary => |call| call.forward().map(|()| probe::note_match(message, comm, source)));
+export!([Iprobe] (peer: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses) on comm, Waits => |call| {
+    Probe { envelope: Envelope { peer, tag, comm }, flag: Some(flag), message: None }.run(call, status)
+});
+
+export!([Mprobe] (peer: Rank, tag: c_int, comm: Comm, message: Out<Message>, status: Statuses) on comm, Waits => |call| {
+    Probe { envelope: Envelope { peer, tag, comm }, flag: None, message: Some(message) }.run(call, status)
+});
 
 export!([Improbe] (
-    source: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, message: Out<Message>, status: Statuses
-) on comm, Ordinary => |call| {
-    call.forward()?;
-    if flag.get() != Some(0) {
-        probe::note_match(message, comm, source);
-    }
-    Ok(())
+    peer: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, message: Out<Message>, status: Statuses
+) on comm, Waits => |call| {
+    Probe { envelope: Envelope { peer, tag, comm }, flag: Some(flag), message: Some(message) }.run(call, status)
 });
 
 export!([Mrecv] + c (
     buf: Address, count: Count, datatype: Datatype, matched: Out<Message>, status: Statuses
-) on probe::comm_of(Target::Matched(matched)), Ordinary => |call| {
-    message::receive(call, Data::new(buf, count, datatype), Target::Matched(matched), status)
-});
+) on probe::comm_of(matched), Waits => |call| probe::receive(call, Data::new(buf, count, datatype), matched, status));
 
 export!([Imrecv] + c (
     buf: Address, count: Count, datatype: Datatype, matched: Out<Message>, request: Out<Request>
-) on probe::comm_of(Target::Matched(matched)), Ordinary => |call| {
-    message::start(call, Receive, Data::new(buf, count, datatype), Target::Matched(matched), request)
-});
+) on probe::comm_of(matched), Ordinary => |call| probe::start(call, Data::new(buf, count, datatype), matched, request));
 
 export!([Psend_init = Direction::Pack, Precv_init = Direction::Unpack] (
     buf: Address, partitions: c_int, count: i64, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm,

@@ -13,46 +13,46 @@ use crate::p2p::{self, burst, control, persistent};
 type Array = Out<Request>;
 type Int = Out<c_int>;
 
-export!([Wait] (request: Array, status: Statuses) on world(), Ordinary => |call| {
+export!([Wait] (request: Array, status: Statuses) on world(), Waits => |call| {
     complete(call, (Quorum::One, Wait), Requests::new(request, 1), status, Answers::default())
 });
 
-export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Ordinary => |call| {
+export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Waits => |call| {
     complete(call, (Quorum::One, Test), Requests::new(request, 1), status, Answers::flag(flag))
 });
 
-export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Ordinary => |call| {
+export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Waits => |call| {
     Requests::lend(&mut [request], |array| {
         complete(call, (Quorum::One, Peek), Some(array), status, Answers::flag(flag))
     })
 });
 
-export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Ordinary => |call| {
+export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Waits => |call| {
     let answers = Answers { number: Some(index), ..Answers::default() };
     complete(call, (Quorum::Any, Wait), Requests::new(array, count), status, answers)
 });
 
 export!([Testany = Test, Request_get_status_any = Peek] (
     count: c_int, array: Array, index: Int, flag: Int, status: Statuses
-) on world(), Ordinary => |call, manner| {
+) on world(), Waits => |call, manner| {
     let answers = Answers { number: Some(index), ..Answers::flag(flag) };
     complete(call, (Quorum::Any, manner), Requests::new(array, count), status, answers)
 });
 
 export!([Waitsome = Wait, Testsome = Test, Request_get_status_some = Peek] (
     count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
-) on world(), Ordinary => |call, manner| {
+) on world(), Waits => |call, manner| {
     let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
     complete(call, (Quorum::Some, manner), Requests::new(array, count), statuses, answers)
 });
 
-export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Ordinary => |call| {
+export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Waits => |call| {
     complete(call, (Quorum::All, Wait), Requests::new(array, count), statuses, Answers::default())
 });
 
 export!([Testall = Test, Request_get_status_all = Peek] (
     count: c_int, array: Array, flag: Int, statuses: Statuses
-) on world(), Ordinary => |call, manner| {
+) on world(), Waits => |call, manner| {
     complete(call, (Quorum::All, manner), Requests::new(array, count), statuses, Answers::flag(flag))
 });
 
@@ -80,7 +80,7 @@ fn complete(
 ) -> Result<()> {
     let ours = (p2p::is_tracking() || !call.exists()) && answers.are_valid() && !statuses.is_invalid();
     let Some(requests) = requests.filter(|_| ours) else { return call.forward() };
-    let report = Completion { call: **call, quorum, manner }.run(requests, statuses);
+    let report = Completion { name: call.name(), call: **call, quorum, manner }.run(requests, statuses);
     answers.write(&report.progress);
     report.code.check()
 }

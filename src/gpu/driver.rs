@@ -20,6 +20,12 @@ macro_rules! handles {
 }
 handles!(CUcontext, CUstream, CUevent, CUmodule, CUfunction);
 
+#[repr(C)]
+pub struct CUuuid(pub [u64; 2]);
+
+#[repr(C)]
+pub struct CUipcMemHandle(pub [u64; 8]);
+
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr;)*) => {
         $(pub const $name: $type = $value;)*
@@ -44,6 +50,7 @@ constants! {
     CU_STREAM_DEFAULT: c_uint = 0;
     CU_STREAM_NON_BLOCKING: c_uint = 1;
     CU_EVENT_DISABLE_TIMING: c_uint = 2;
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
     CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
     CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 }
@@ -136,6 +143,11 @@ driver_calls! {
         cuDeviceGet(device: *mut c_int, ordinal: c_int);
         cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: c_int);
         cuDevicePrimaryCtxRelease_v2(device: c_int);
+        cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: c_int);
+        cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
+        cuIpcGetMemHandle(handle: *mut CUipcMemHandle, pointer: DevicePointer);
+        cuIpcOpenMemHandle_v2(pointer: *mut DevicePointer, handle: CUipcMemHandle, flags: c_uint);
+        cuIpcCloseMemHandle(pointer: DevicePointer);
         cuCtxGetCurrent(context: *mut CUcontext);
         cuCtxGetDevice(device: *mut c_int);
         cuCtxPushCurrent_v2(context: CUcontext);

@@ -5,6 +5,7 @@
 
 mod context;
 pub mod driver;
+mod ipc;
 mod pointer;
 mod queue;
 mod ranges;
@@ -13,13 +14,14 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
 use crate::config;
 use context::Context;
 use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
+pub use ipc::Import;
 pub use pointer::{Allocation, find_allocation, is_initialised};
 pub use queue::Queue;
 use queue::{Kernels, Lane};
@@ -64,6 +66,7 @@ fn cuda() -> &'static Driver {
 /// What we keep in one of the application's contexts.
 pub struct Gpu {
     context: Arc<Context>,
+    device: OnceLock<ipc::Device>,
     kernels: Mutex<Option<Arc<Kernels>>>,
     /// Streams that no thread is using. Each thread takes its own, so none waits for another's copies.
     idle_lanes: Mutex<Vec<Lane>>,
@@ -109,6 +112,7 @@ impl Gpu {
     fn new(handle: driver::CUcontext) -> Result<Arc<Self>> {
         let (context, limit) = (Arc::new(Context::new(handle)?), config::get().slab_limit);
         Ok(Arc::new(Self {
+            device: OnceLock::new(),
             kernels: Mutex::default(),
             idle_lanes: Mutex::default(),
             pinned: Pool::new(&context, Kind::Pinned, limit),
@@ -117,6 +121,10 @@ impl Gpu {
             tables: Mutex::new(TableCache::new(limit / 8)),
             context,
         }))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.context.is_alive().unwrap_or(false)
     }
 
     pub fn is_current(&self) -> bool {

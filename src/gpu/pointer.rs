@@ -23,6 +23,13 @@ pub struct Allocation {
     pub plain: bool,
 }
 
+impl Allocation {
+    /// A mapping of another process's.
+    pub(super) fn foreign(gpu: Arc<Gpu>, range: Range<u64>) -> Self {
+        Self { gpu, range, id: 0, plain: false }
+    }
+}
+
 /// Allocations by their number. While one is alive so is its context, so a hit needs no other query.
 static RECENT: Mutex<[Option<Arc<Allocation>>; 256]> = Mutex::new([const { None }; 256]);
 
@@ -108,4 +115,9 @@ pub(super) fn forget_allocations() {
 /// The number of the allocation at an address, or 0 if there is none.
 pub(super) fn buffer_id(cuda: &Driver, address: u64) -> std::result::Result<u64, Failure> {
     query(cuda, address, [CU_POINTER_ATTRIBUTE_BUFFER_ID]).map(|[id]| id)
+}
+
+pub(super) fn range_at(cuda: &Driver, address: u64) -> std::result::Result<Range<u64>, Failure> {
+    query(cuda, address, [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE])
+        .map(|[start, size]| start..start + size)
 }

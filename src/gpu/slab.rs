@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::context::Context;
 use super::driver::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, DevicePointer};
@@ -15,6 +16,8 @@ use crate::cpu::HostMemory;
 use crate::report::Counter;
 
 const ALIGNMENT: u64 = 256;
+/// How many returned pieces of one length are kept in order.
+const SORTED: usize = 256;
 const FIRST_SLAB: u64 = 2 << 20;
 /// Free ranges are keyed by slab index and offset, so that those of different slabs never merge.
 const OFFSET_BITS: u32 = 48;
@@ -79,6 +82,19 @@ struct State {
     slabs: Vec<Slab>,
     total: u64,
     free: FreeRanges,
+    /// What has come back, by length. A steady exchange takes it out again with no search.
+    returned: FxHashMap<u64, Vec<u64>>,
+}
+
+impl State {
+    fn take(&mut self, length: u64) -> Option<u64> {
+        self.returned.get_mut(&length).and_then(Vec::pop).or_else(|| self.free.take(length)).or_else(|| {
+            for (length, keys) in self.returned.drain() {
+                keys.into_iter().for_each(|key| self.free.give(key, length));
+            }
+            self.free.take(length)
+        })
+    }
 }
 
 /// A piece of a slab, given back on drop.
@@ -113,7 +129,7 @@ impl Pool {
     /// `None` if that would pass the cap.
     fn try_lease(self: &Arc<Self>, bytes: u64) -> Result<Option<Lease>> {
         let (length, mut state) = (bytes.max(1).next_multiple_of(ALIGNMENT), self.state.lock());
-        let key = match state.free.take(length) {
+        let key = match state.take(length) {
             Some(key) => key,
             None if length > self.limit - state.total => return Ok(None),
             None => {
@@ -143,6 +159,12 @@ impl Pool {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.state.lock().free.give(self.key, self.length);
+        let mut state = self.pool.state.lock();
+        let returned = state.returned.entry(self.length).or_default();
+        // In order, so that a repeated exchange gets the same places and finds its table.
+        returned.insert(
+            returned.partition_point(|key| *key > self.key).max(returned.len().saturating_sub(SORTED)),
+            self.key,
+        );
     }
 }

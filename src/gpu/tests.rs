@@ -47,7 +47,14 @@ fn driver_calls_and_constants_are_those_of_cuda_h() {
     let sizes = handles.map(|handle| format!("sizeof({handle}) == 8"));
     let compiler =
         format!("cc -I{ROOT}/target/cuda/nvidia/cuda_runtime/include -DQUOTE(x)=#x -DNAME(x)=QUOTE(x)");
-    assert_in_c(&compiler, "cuda.h", constants.chain(calls).chain(sizes));
+    assert_in_c(
+        &compiler,
+        "cuda.h",
+        constants
+            .chain(calls)
+            .chain(sizes)
+            .chain(["sizeof(CUuuid) == 16 && sizeof(CUipcMemHandle) == 64".to_owned()]),
+    );
 }
 
 #[test]

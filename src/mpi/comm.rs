@@ -1,11 +1,11 @@
 //! Communicators, and the few collectives that we make for ourselves.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
 use bytemuck::Pod;
 
 use super::abi::{Errhandler, Group};
-use super::{Argument, Comm, Rank, Result, abi, pmpi};
+use super::{Argument, Comm, Info, Rank, Request, Result, abi, pmpi};
 
 /// A rank's neighbours in a communicator's topology (MPI 4.1, section 8.6).
 pub struct Edges {
@@ -64,6 +64,25 @@ impl Comm {
     pub fn split_whole(self) -> Result<Self> {
         let mut twin = Self::default();
         pmpi!(Comm_split(self, 0, 0, &mut twin)).map(|()| twin)
+    }
+
+    /// Whether its hints let the library reorder messages, or assume that they fill their receives.
+    pub fn has_loose_matching(self) -> Result<bool> {
+        let mut info = Info::default();
+        pmpi!(Comm_get_info(self, &mut info))?;
+        let is_true = |key: &CStr| {
+            let (mut value, mut found) = ([0u8; 8], 0 as c_int);
+            pmpi!(Info_get(info, key, value.len() - 1, &mut value, &mut found)).is_ok()
+                && found != 0
+                && value.starts_with(b"true")
+        };
+        let loose = is_true(c"mpi_assert_allow_overtaking") || is_true(c"mpi_assert_exact_length");
+        pmpi!(Info_free(&mut info)).map(|()| loose)
+    }
+
+    pub fn barrier_start(self) -> Result<Request> {
+        let mut request = Request::default();
+        pmpi!(Ibarrier(self, &mut request)).map(|()| request)
     }
 
     pub fn return_errors(self) -> Result<()> {

@@ -97,6 +97,12 @@ impl Call {
         self.entry.library() != ABSENT
     }
 
+    /// Whether a profiler after us is owed the call.
+    #[inline]
+    pub fn has_profiler(&self) -> bool {
+        self.profiled && self.exists() && self.entry.profiler.load(Relaxed) != ABSENT
+    }
+
     /// Whether counts will reach the library as `MPI_Count`.
     #[inline]
     pub fn takes_large_counts(&self) -> bool {

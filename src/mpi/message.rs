@@ -2,7 +2,11 @@
 
 use std::ffi::c_int;
 
-use super::{Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, abi};
+use smallvec::SmallVec;
+
+use super::{
+    Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, Statuses, abi, pmpi,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -20,6 +24,10 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    fn voided(self) -> Self {
+        Self { peer: Rank(abi().proc_null), tag: 0, ..self }
+    }
+
     pub fn is_void(&self) -> bool {
         self.peer.0 == abi().proc_null
     }
@@ -77,4 +85,61 @@ pub fn exchange(
         }),
         None => call.invoke([a, b, c, dest, send_tag, source, tag, comm, last]),
     })
+}
+
+/// Makes the probe `call`, and says whether it found a message.
+pub fn probe(
+    call: &Call,
+    envelope: Envelope,
+    flag: Option<Out<c_int>>,
+    message: Option<Out<Message>>,
+    status: Statuses,
+) -> Result<bool> {
+    let words = [envelope.peer.word(), envelope.tag.word(), envelope.comm.word()].into_iter();
+    let words =
+        words.chain(flag.map(Argument::word)).chain(message.map(Argument::word)).chain([status.word()]);
+    call.invoke_slice(&words.collect::<SmallVec<[usize; 6]>>())?;
+    Ok(flag.is_none_or(|flag| flag.get() != Some(0)))
+}
+
+/// One nonblocking probe of our own.
+pub fn try_probe(
+    Envelope { peer, tag, comm }: Envelope,
+    message: Option<Out<Message>>,
+    status: Statuses,
+) -> Result<bool> {
+    let mut found: c_int = -1;
+    match message {
+        Some(message) => pmpi!(Improbe(peer, tag, comm, &mut found, message, status))?,
+        None => pmpi!(Iprobe(peer, tag, comm, &mut found, status))?,
+    }
+    if found < 0 { Err(Error::Raised(Code::SUCCESS)) } else { Ok(found != 0) }
+}
+
+/// Shows a profiler after us a send or receive that we make by other calls, as one with `MPI_PROC_NULL`.
+#[inline]
+pub fn announce(call: &Call, bytes: u64, envelope: Envelope, nonblocking: bool) {
+    if call.has_profiler() {
+        let (mut request, unused) = (abi().request_null, 0u8);
+        let (data, target) =
+            (Data::bytes((&unused).word() as u64, bytes), Target::Envelope(envelope.voided()));
+        let last = if nonblocking { (&mut request).word() } else { Statuses::ignored().word() };
+        let _ = post(call, data, target, last).and_then(|()| pmpi!(Wait(&mut request, Statuses::ignored())));
+    }
+}
+
+/// As [`announce`], for a blocking probe.
+pub fn announce_probe(call: &Call, envelope: Envelope, message: Option<Out<Message>>) {
+    if call.has_profiler() {
+        let _ = probe(call, envelope.voided(), None, message, Statuses::ignored());
+    }
+}
+
+/// As [`announce`], for `MPI_Sendrecv` or its `_replace` form.
+pub fn announce_exchange(call: &Call, envelope: Envelope, replaces: bool) {
+    if call.has_profiler() {
+        let (nothing, nobody) = (Data::bytes(0, 0), envelope.voided());
+        let _ =
+            exchange(call, (nothing, nobody), ((!replaces).then_some(nothing), nobody), Statuses::ignored());
+    }
 }

@@ -18,6 +18,26 @@ impl Status {
         status
     }
 
+    /// For a call that may fail without setting it: it names no sender.
+    pub fn unset() -> Self {
+        let mut status = Self::default();
+        status.0[abi().status.source] = abi().proc_null;
+        status
+    }
+
+    /// Lends it as a status argument.
+    #[inline]
+    pub fn lend<T>(&mut self, body: impl FnOnce(Statuses) -> T) -> T {
+        body(Statuses(self.0.as_mut_ptr()))
+    }
+
+    /// Whether a message arrived, and was empty.
+    #[inline]
+    pub fn is_of_no_bytes(&self) -> bool {
+        let mut count: c_int = -1;
+        pmpi!(Get_count(self, abi().byte, &mut count)).is_ok() && count == 0 && !self.is_cancelled()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.source().0 == abi().any_source && self.tag() == abi().any_tag && !self.is_cancelled()
     }

@@ -83,6 +83,7 @@ pub fn offer(call: &Call, message: &mut Option<Message>, envelope: Envelope) -> 
     // Only what can't fail in the library is held, and only what has to be packed.
     let packs = |message: &&Message| {
         matches!(message.role, Role::Send(Mode::Standard | Mode::Synchronous))
+            && message.as_it_is.is_none()
             && !(message.buffer.route(message.trip, message.buffer.size()) == Route::Device
                 && message.buffer.suits_library())
     };
@@ -92,6 +93,12 @@ pub fn offer(call: &Call, message: &mut Option<Message>, envelope: Envelope) -> 
     }
     let (now, me) = (Instant::now(), thread::current().id());
     let mut burst = BURST.lock();
+    // Another thread's launch could hold this one up.
+    if !burst.unposted.is_empty() && burst.latest.is_some_and(|(owner, _)| owner != me) {
+        drop(burst);
+        close_before(envelope);
+        return Ok(None);
+    }
     if burst.latest.is_some_and(|(_, then)| now.saturating_duration_since(then) > PAUSE) {
         burst.end_run();
     }
@@ -135,6 +142,14 @@ pub fn close() {
 #[inline]
 pub fn close_before(envelope: Envelope) {
     close_if(|burst| burst.unposted.contains(&(envelope.comm, envelope.peer)));
+}
+
+pub fn close_on(comm: Comm) {
+    close_if(|burst| burst.unposted.iter().any(|(held, _)| *held == comm));
+}
+
+pub fn close_holding(wanted: impl Fn(Request) -> bool) {
+    close_if(|burst| burst.held.iter().any(|held| wanted(held.handle)));
 }
 
 #[inline]
@@ -203,7 +218,7 @@ fn flush() {
     }
     Counter::Bursts.add();
     let count = held.len();
-    let stage = |Held { handle, call, message, envelope }| (handle, call, envelope, message.stage());
+    let stage = |Held { handle, call, message, envelope }| (handle, call, envelope, message.stage_ordinary());
     let staged: Vec<_> = held.into_iter().map(stage).collect();
     let legs: Legs = staged
         .iter()

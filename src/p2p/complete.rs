@@ -7,14 +7,17 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::operation::{Operation, Outcome};
+use super::operation::{Cancellable, Operation, Outcome};
 use super::table::{self, Slot, State, Table};
-use super::{burst, progress};
+use super::{burst, poll, progress, ticket};
 use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
 use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi};
+use crate::node;
 
 #[derive(Clone, Copy)]
 pub struct Completion {
+    /// The application's call, for error messages.
+    pub name: &'static str,
     pub call: Call,
     pub quorum: Quorum,
     pub manner: Manner,
@@ -28,7 +31,11 @@ struct Round {
     claimed: SmallVec<[Claim; 1]>,
     /// Ours that were complete already.
     done: SmallVec<[(usize, Handler, Outcome); 1]>,
+    /// The library's own, or inactive.
+    foreign: SmallVec<[usize; 2]>,
     joins: Vec<usize>,
+    /// Some are on the direct route, and not complete.
+    polled: bool,
     busy: bool,
     /// Another call is completing one of them.
     contested: Option<Handler>,
@@ -46,42 +53,52 @@ struct Claim {
 type Failure = (usize, Handler, Error);
 
 impl Completion {
-    pub fn own(quorum: Quorum, manner: Manner) -> Self {
-        Self { call: quorum.call(manner), quorum, manner }
+    pub fn own(name: &'static str, quorum: Quorum, manner: Manner) -> Self {
+        Self { name, call: quorum.call(manner), quorum, manner }
     }
 
     pub fn run(self, requests: Requests, statuses: Statuses) -> Report {
         let mut advanced = false;
         loop {
+            if node::get().is_some() {
+                poll::advance(requests, self.manner == Manner::Wait && self.wants_all());
+            }
             let round = Round::gather(&mut table::lock(), requests, self.quorum);
             if let Some(handler) = round.contested {
                 round.release(requests);
                 let error =
                     Error::new(Class::Request, "a request is in the array twice, or in use by another call");
-                return Report { code: error.raise(self.call.name(), handler), progress: Progress::Pending };
+                return Report { code: error.raise(self.name, handler), progress: Progress::Pending };
             }
-            let unready = round.busy || !round.joins.is_empty();
-            if round.claimed.is_empty() && round.done.is_empty() && !unready {
-                return self.quorum.complete(&self.call, self.manner, requests, statuses);
-            }
-            // Joins and bursts have no request for the library, so they are advanced before it is asked.
+            // The library has no request for these, so they are advanced before it is asked.
             let abandoned = round.done.iter().any(|(.., outcome)| outcome.abandoned);
-            if unready && !abandoned && (!advanced || self.wants_all()) {
+            if round.is_unready() && !abandoned && (!advanced || self.wants_all()) {
                 let (joins, busy) = (round.joins.clone(), round.busy);
                 round.release(requests);
-                if advanced && self.manner != Manner::Wait {
+                if self.manner != Manner::Wait
+                    && self.wants_all()
+                    && (advanced || (joins.is_empty() && !busy))
+                {
                     return Report { code: Code::SUCCESS, progress: Progress::Pending };
                 }
                 joins.into_iter().for_each(|index| self.advance_join(requests.get(index)));
                 if busy {
-                    burst::close_all();
+                    burst::close_holding(|held| requests.iter().any(|request| request == held));
                     std::thread::yield_now();
                 }
                 advanced = true;
                 continue;
             }
-            let count = self.quorum.statuses(requests.len());
-            let report = statuses.or_temporary(count, |statuses| self.ask(round, requests, statuses));
+            let report = if round.is_foreign() && !self.must_serve_peers(&round) {
+                self.quorum.complete(&self.call, self.manner, requests, statuses)
+            } else {
+                statuses.or_temporary(self.quorum.statuses(requests.len()), |statuses| {
+                    self.ask(round, requests, statuses)
+                })
+            };
+            if report.progress == Progress::Pending {
+                progress::serve_peers();
+            }
             if self.manner != Manner::Wait
                 || report.progress != Progress::Pending
                 || report.code != Code::SUCCESS
@@ -92,6 +109,16 @@ impl Completion {
         }
     }
 
+    /// Whether to test in a loop rather than let the library block. Testing a long array over and over would
+    /// cost more than the spills that it saves.
+    fn must_serve_peers(&self, round: &Round) -> bool {
+        const LONGEST: usize = 256;
+        self.manner == Manner::Wait
+            && ticket::may_be_awaited()
+            && round.substitutes.len() <= LONGEST
+            && round.substitutes.iter().any(|request| !request.is_null())
+    }
+
     fn wants_all(&self) -> bool {
         matches!(self.quorum, Quorum::One | Quorum::All)
     }
@@ -100,11 +127,11 @@ impl Completion {
         let mut table = table::lock();
         let Some(Slot { state: State::Joined(joined), plan, .. }) = table.get(handle) else { return };
         let (mut joined, persistent) = (joined.clone(), plan.is_some());
-        table.set(handle, State::Claimed(joined.parts.iter().copied().collect()));
+        table.set(handle, State::Claimed(Cancellable::Parts(joined.parts.clone())));
         drop(table);
         let manner =
             if self.manner == Manner::Wait && self.wants_all() { Manner::Wait } else { Manner::Test };
-        let state = match join(&mut joined.parts, manner) {
+        let state = match join(self.name, &mut joined.parts, manner) {
             None => State::Joined(joined),
             Some(mut outcome) => {
                 if outcome.error.is_some() && !persistent {
@@ -121,7 +148,7 @@ impl Completion {
 
     /// Asks the library about the round's substitutes, and adds what we know.
     fn ask(&self, mut round: Round, requests: Requests, statuses: Statuses) -> Report {
-        let unready = round.busy || !round.joins.is_empty();
+        let unready = round.is_unready();
         let mut report =
             if self.wants_all() && requests.len() > 1 && round.done.iter().any(|done| done.2.abandoned) {
                 for (place, request) in requests.iter().enumerate() {
@@ -129,9 +156,11 @@ impl Completion {
                 }
                 Report { code: Code(abi().err_in_status), progress: Progress::Pending }
             } else {
-                let impatient = unready || (self.quorum == Quorum::Some && !round.done.is_empty());
+                let impatient = unready
+                    || self.must_serve_peers(&round)
+                    || (self.quorum == Quorum::Some && !round.done.is_empty());
                 let this = if impatient && self.manner == Manner::Wait {
-                    Self::own(self.quorum, Manner::Test)
+                    Self::own(self.name, self.quorum, Manner::Test)
                 } else {
                     *self
                 };
@@ -145,8 +174,7 @@ impl Completion {
         }
         self.report_done(&round, &mut report, requests, statuses, &mut failures);
         if let Some((_, handler, error)) = failures.first() {
-            report.code =
-                self.fail(&report, requests, statuses, &failures, error.raise(self.call.name(), *handler));
+            report.code = self.fail(&report, requests, statuses, &failures, error.raise(self.name, *handler));
         }
         report
     }
@@ -184,12 +212,8 @@ impl Completion {
         }
 
         // The rest go back first, so that the sweep can take those that have arrived meanwhile.
+        round.foreign.iter().for_each(|index| requests.set(*index, round.substitutes[*index]));
         let (mut complete, mut table) = (SmallVec::<[Claim; 1]>::new(), table::lock());
-        for (index, substitute) in round.substitutes.iter().enumerate() {
-            if *substitute != requests.get(index) && table.get(requests.get(index)).is_none() {
-                requests.set(index, *substitute);
-            }
-        }
         for claim in round.claimed.drain(..) {
             if claim.complete {
                 table.land(requests.get(claim.index));
@@ -200,7 +224,7 @@ impl Completion {
         }
         drop(table);
         let Some(number) = complete.first().map(|claim| claim.number) else { return Vec::new() };
-        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), number);
+        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), Some(number));
 
         let (mut failures, mut table) = (Vec::new(), table::lock());
         for Claim { index, handler, mut operation, .. } in complete {
@@ -220,7 +244,7 @@ impl Completion {
     fn take_error(&self, error: &mut Error) -> Error {
         let taken = error.clone();
         if self.manner == Manner::Peek {
-            *error = Error::Raised(error.code(self.call.name()));
+            *error = Error::Raised(error.code(self.name));
         }
         taken
     }
@@ -291,17 +315,17 @@ impl Completion {
         }
         for (place, _, error) in failures {
             let same = matches!((error, &failures[0].2), (Error::Fault(a), Error::Fault(b)) if a == b);
-            statuses.set_error(*place, if same { first } else { error.code(self.call.name()) });
+            statuses.set_error(*place, if same { first } else { error.code(self.name) });
         }
         Code(abi().err_in_status)
     }
 }
 
 /// Completes all these requests, or none. The outcome has the first one's status, and the first error.
-pub fn join(parts: &mut [Request], manner: Manner) -> Option<Outcome> {
+pub fn join(name: &'static str, parts: &mut [Request], manner: Manner) -> Option<Outcome> {
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
         let Report { code, progress } =
-            Requests::lend(parts, |array| Completion::own(Quorum::All, manner).run(array, statuses));
+            Requests::lend(parts, |array| Completion::own(name, Quorum::All, manner).run(array, statuses));
         let mut errors = (0..parts.len()).map(|place| statuses.get(place).error());
         let first = || errors.find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
         let error = (code != Code::SUCCESS).then(first).map(Error::Raised);
@@ -330,23 +354,23 @@ impl Round {
         for (index, handle) in requests.iter().enumerate() {
             let Some(slot) = table.get(handle).filter(|slot| !matches!(slot.state, State::Inactive)) else {
                 round.substitutes.push(handle);
+                round.foreign.extend((!handle.is_null()).then_some(index));
                 continue;
             };
             round.substitutes.push(null);
+            if let Some(operation) = slot.claim(|operation| !operation.is_polled()) {
+                round.substitutes[index] = operation.inner;
+                round.claimed.push(Claim {
+                    index,
+                    handler: slot.handler,
+                    number: slot.number,
+                    operation,
+                    complete: false,
+                });
+                continue;
+            }
             match &slot.state {
-                State::Active(operation) => {
-                    round.substitutes[index] = operation.inner;
-                    let claimed = State::Claimed(smallvec::smallvec![operation.inner]);
-                    if let State::Active(operation) = std::mem::replace(&mut slot.state, claimed) {
-                        round.claimed.push(Claim {
-                            index,
-                            handler: slot.handler,
-                            number: slot.number,
-                            operation,
-                            complete: false,
-                        });
-                    }
-                }
+                State::Active(_) => round.polled = true,
                 State::Done(outcome) => round.done.push((index, slot.handler, outcome.clone())),
                 State::Joined(_) => round.joins.push(index),
                 State::Claimed(_) => round.contested = Some(slot.handler),
@@ -354,6 +378,14 @@ impl Round {
             }
         }
         round
+    }
+
+    fn is_unready(&self) -> bool {
+        self.busy || self.polled || !self.joins.is_empty()
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.claimed.is_empty() && self.done.is_empty() && !self.is_unready()
     }
 
     fn release(self, requests: Requests) {

@@ -2,6 +2,7 @@
 
 use parking_lot::MutexGuard;
 
+use super::operation::Cancellable;
 use super::table::{self, State, Table};
 use super::{burst, progress};
 use crate::mpi::{Argument, Call, Class, Error, Request, Result, abi, pmpi};
@@ -14,7 +15,7 @@ fn lock_when_settled(handle: Request) -> MutexGuard<'static, Table> {
             return table;
         }
         drop(table);
-        burst::close_all();
+        burst::close_holding(|held| held == handle);
         std::thread::yield_now();
     }
 }
@@ -25,24 +26,34 @@ pub fn cancel(call: &Call, handle: Request) -> Result<()> {
         drop(table);
         return handle.cancel(call);
     };
-    match std::mem::replace(&mut slot.state, State::Busy) {
-        // It stays busy meanwhile, or a sweep could free the library's request.
-        State::Active(operation) => {
-            let result = MutexGuard::unlocked(&mut table, || operation.inner.cancel(call));
-            table.set(handle, State::Active(operation));
-            result
-        }
-        state => {
-            let parts = match &state {
-                State::Joined(join) => join.parts.clone(),
-                State::Claimed(parts) => parts.to_vec(),
-                State::Inactive => vec![handle],
-                _ => Vec::new(),
-            };
-            slot.state = state;
-            drop(table);
-            let cancel = |part: Request| if part == handle { part.cancel(call) } else { cancel(call, part) };
-            parts.into_iter().filter(|part| !part.is_null()).try_for_each(cancel)
+    // An active one stays busy meanwhile, or a sweep could free the library's request.
+    if let Some(operation) = slot.take(|_| Some(State::Busy)) {
+        let result = MutexGuard::unlocked(&mut table, || operation.cancellable().cancel(call));
+        table.set(handle, State::Active(operation));
+        return result;
+    }
+    let target = match &slot.state {
+        State::Joined(join) => Cancellable::Parts(join.parts.clone()),
+        State::Claimed(target) => target.clone(),
+        State::Inactive => Cancellable::Library(handle),
+        _ => return Ok(()),
+    };
+    drop(table);
+    target.cancel(call)
+}
+
+impl Cancellable {
+    fn cancel(self, call: &Call) -> Result<()> {
+        match self {
+            Self::Library(request) => request.cancel(call),
+            Self::Expected(receipt) => receipt.map_or(Ok(()), |receipt| receipt.cancel(call)),
+            Self::Parts(parts) => {
+                parts.into_iter().filter(|part| !part.is_null()).try_for_each(|part| cancel(call, part))
+            }
+            Self::Offered(outgoing) => {
+                outgoing.cancel();
+                Ok(())
+            }
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use super::message::{Message, Prepared, Role};
 use super::table::{self, Join, State};
-use super::{burst, control};
+use super::{burst, control, single, ticket};
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::{Call, Data, Out, Request, Result, Statuses, pmpi};
-use crate::route::{Buffer, Trip};
+use crate::route::Buffer;
 
 const SEND: Role = Role::Send(Mode::Standard);
 
@@ -18,57 +18,69 @@ pub struct Exchange {
     pub from: Envelope,
 }
 
-impl Exchange {
-    fn find(&self) -> Result<(Option<Message>, Option<Message>)> {
-        burst::close_before(self.to);
-        let send = Message::find(SEND, self.outgoing, Target::Envelope(self.to))?;
-        Ok((send, Message::find(Role::Receive, self.landing(), Target::Envelope(self.from))?))
-    }
+fn prepare(message: Option<Message>) -> Result<Option<Prepared>> {
+    message.map(|message| message.stage()?.packed()).transpose()
+}
 
+impl Exchange {
     fn landing(&self) -> Data {
         self.incoming.unwrap_or(self.outgoing)
     }
 
     pub fn run(self, call: &Call, status: Statuses) -> Result<()> {
-        let (send, receive) = self.find()?;
-        if (send.is_none() && receive.is_none()) || status.is_invalid() {
-            return library::exchange(call, (self.outgoing, self.to), (self.incoming, self.from), status);
+        burst::close_before(self.to);
+        let by_library = |outgoing: Data, status: Statuses| {
+            library::exchange(call, (outgoing, self.to), (self.incoming, self.from), status)
+        };
+        if status.is_invalid() {
+            return by_library(self.outgoing, status);
         }
-        if self.incoming.is_none() {
-            return self.replace(call, send.or(receive).expect("checked just above").buffer, status);
+        let send = Message::on_device(SEND, self.outgoing, self.to)?;
+        let find = if single::may_block() { Message::on_device } else { Message::find };
+        let receive = find(Role::Receive, self.landing(), self.from)?;
+        if [&send, &receive].into_iter().flatten().any(|message| message.channel.is_some()) {
+            library::announce_exchange(call, self.to, self.incoming.is_none());
+            return single::wait(call, self.join()?, status);
         }
-        let send = send.map(Message::prepare).transpose()?;
-        let outgoing = (send.as_ref().map_or(self.outgoing, Prepared::wire), self.to);
-        let Some(receive) = receive.map(Message::prepare).transpose()? else {
-            return library::exchange(call, outgoing, (self.incoming, self.from), status);
+        if send.is_none() {
+            ticket::count_if_empty(self.outgoing, self.to)?;
+        }
+        // One host staging serves both ways, because the library copies it with the CPU.
+        if let (None, Some(message)) = (self.incoming, receive.as_ref().or(send.as_ref())) {
+            let packed = Message::through_host(SEND, message.buffer.clone()).stage()?.packed()?;
+            let wire = packed.wire();
+            return packed.turned_round().receive(status, |own| own.lend(|own| by_library(wire, own)));
+        }
+        let send = prepare(send)?;
+        let outgoing = send.as_ref().map_or(self.outgoing, Prepared::wire);
+        let Some(receive) = prepare(receive)? else {
+            return single::receive_on_host(call, self.landing(), self.from, status, |status| {
+                by_library(outgoing, status)
+            });
         };
         let incoming = (Some(receive.wire()), self.from);
-        receive.receive(status, |status| library::exchange(call, outgoing, incoming, status))
+        receive.receive(status, |status| library::exchange(call, (outgoing, self.to), incoming, status))
     }
 
-    /// One host staging serves both ways, because the library copies it with the CPU.
-    fn replace(self, call: &Call, buffer: Buffer, status: Statuses) -> Result<()> {
-        let packed = Message { role: SEND, buffer, trip: Trip::default() }.prepare()?;
-        let outgoing = (packed.wire(), self.to);
-        packed
-            .turned_round()
-            .receive(status, |status| library::exchange(call, outgoing, (None, self.from), status))
-    }
-
-    /// Joins a receive and a send, since MPICH 4.0's own call leaves the status unset and older libraries
-    /// have none.
     pub fn start(self, call: &Call, request: Out<Request>) -> Result<()> {
         if request.is_null() {
             return library::exchange(call, (self.outgoing, self.to), (self.incoming, self.from), request);
         }
-        let (mut send, receive) = self.find()?;
+        burst::close_before(self.to);
+        self.join().map(|handle| request.store(handle))
+    }
+
+    /// Joins a receive and a send. MPICH's own call leaves the status unset, and older libraries have none.
+    fn join(self) -> Result<Request> {
         let (comm, to, from) = (self.to.comm, Target::Envelope(self.to), Target::Envelope(self.from));
-        if self.incoming.is_none() && !self.to.is_void() {
-            let copy = |buffer| Message { role: SEND, buffer, trip: Trip::default() };
-            send = Buffer::anywhere(self.outgoing, comm)?.map(copy);
-        }
-        let (send, receive) =
-            (send.map(Message::prepare).transpose()?, receive.map(Message::prepare).transpose()?);
+        let replaced = self.incoming.is_none() && !self.to.is_void();
+        let copy = replaced.then(|| Buffer::anywhere(self.outgoing, comm)).transpose()?.flatten();
+        let send = match copy {
+            Some(buffer) => Some(Message::through_host(SEND, buffer)),
+            None => Message::find(SEND, self.outgoing, self.to)?,
+        };
+        let (receive, send) =
+            (prepare(Message::find(Role::Receive, self.landing(), self.from)?)?, prepare(send)?);
         // The receive can't be taken back, so the library checks the send's arguments first.
         library::start(&pmpi!(Send_init), send.as_ref().map_or(self.outgoing, Prepared::wire), to)?.free()?;
         let start = |prepared: Option<Prepared>, call: Call, data, target| match prepared {
@@ -78,10 +90,6 @@ impl Exchange {
         let receive = start(receive, pmpi!(Irecv), self.landing(), from)?;
         let send =
             start(send, pmpi!(Isend), self.outgoing, to).inspect_err(|_| _ = control::free_own(receive))?;
-        request.store(table::track(
-            State::Joined(Join { parts: vec![receive, send], private: false }),
-            comm.into(),
-        )?);
-        Ok(())
+        table::track(State::Joined(Join { parts: vec![receive, send], private: false }), comm.into())
     }
 }

@@ -27,8 +27,8 @@ pub struct Member {
 
 impl Member {
     fn find(&self) -> Result<Option<Message>> {
-        let message = Message::find(self.role, self.data, Target::Envelope(self.envelope))?;
-        Ok(message.map(|message| if self.through_host { message.through_host() } else { message }))
+        let message = Message::find(self.role, self.data, self.envelope)?;
+        Ok(message.map(|message| if self.through_host { message.kept_to_host() } else { message }))
     }
 }
 
@@ -58,9 +58,9 @@ fn post(members: &[Member]) -> Result<Vec<Request>> {
     })
 }
 
-pub fn run(members: Vec<Member>) -> Result<()> {
+pub fn run(name: &'static str, members: Vec<Member>) -> Result<()> {
     let mut parts = post(&members).map_err(Error::unraised)?;
-    let error = join(&mut parts, Manner::Wait).and_then(|outcome| outcome.error);
+    let error = join(name, &mut parts, Manner::Wait).and_then(|outcome| outcome.error);
     error.map_or(Ok(()), |error| {
         give_up(&parts);
         Err(error.unraised())

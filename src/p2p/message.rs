@@ -1,9 +1,14 @@
-//! One send or receive, blocking or not (MPI 4.1, sections 3.2 to 3.7).
+//! One send or receive that is ours to handle, from finding that out to posting it.
 
-use super::operation::{Load, Operation};
-use super::{burst, probe, progress, table};
+use std::sync::Arc;
+
+use super::operation::{Arrival, Load, Operation};
+use super::ticket::{self, Channel, Offered};
+use super::{progress, table};
+use crate::layout::Layout;
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
-use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, abi, pmpi};
+use crate::mpi::{Call, Comm, Data, Request, Result, Status, Statuses, abi, pmpi};
+use crate::route::direct::{self, Outgoing};
 use crate::route::{Buffer, Direction, Leg, Parcel, Trip, carry, policy};
 use crate::topology::Communicator;
 
@@ -30,66 +35,137 @@ impl Role {
     }
 }
 
-/// A send or receive that the library can't be given as it is.
 #[derive(Clone)]
 pub struct Message {
     pub role: Role,
     pub buffer: Buffer,
     pub trip: Trip,
+    /// Set if it may go by the direct route, or if it has to be told from one that does.
+    pub channel: Option<Channel>,
+    /// Host memory that the library is given as it is.
+    pub as_it_is: Option<Data>,
 }
 
-/// A message with its staging.
+/// A message with its staging, or with its entry for the direct route.
 pub struct Prepared {
     pub role: Role,
-    parcel: Parcel,
+    channel: Option<Channel>,
+    way: Way,
+}
+
+enum Way {
+    Ordinary(Parcel),
+    Direct(Arc<Outgoing>, Trip),
 }
 
 impl Message {
-    /// `None` if the library can have it.
-    #[inline]
-    pub fn find(role: Role, data: Data, target: Target) -> Result<Option<Self>> {
-        let (comm, peer) = match target {
-            Target::Envelope(envelope) if envelope.is_void() => return Ok(None),
-            Target::Envelope(envelope) => (envelope.comm, envelope.peer),
-            Target::Matched(message) => match probe::origin(message) {
-                Some(origin) => origin,
-                None => return Ok(None),
-            },
-        };
-        let Some(buffer) = Buffer::on_device(data, comm)? else { return Ok(None) };
-        // The library copies a buffered send with the CPU.
-        let device_allowed = policy::cuda_aware() && role != Role::Send(Mode::Buffered);
-        let on_node = device_allowed && Communicator::of(comm)?.is_on_node(peer);
-        Ok(Some(Self { role, buffer, trip: Trip { device_allowed, in_place_allowed: true, on_node } }))
+    /// A message that only the ordinary routes may take, through the host.
+    pub fn through_host(role: Role, buffer: Buffer) -> Self {
+        Self { role, buffer, trip: Trip::default(), channel: None, as_it_is: None }
     }
 
-    pub fn through_host(self) -> Self {
-        Self { trip: Trip::default(), ..self }
+    /// `None` unless it is in device memory.
+    #[inline]
+    pub fn on_device(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
+        if envelope.is_void() {
+            return Ok(None);
+        }
+        Buffer::on_device(data, envelope.comm)?.map(|buffer| Self::new(role, buffer, envelope)).transpose()
+    }
+
+    fn new(role: Role, buffer: Buffer, envelope: Envelope) -> Result<Self> {
+        direct::note_use(&buffer);
+        let channel = if role == Role::Receive { Channel::from(envelope) } else { Channel::to(envelope) }?;
+        // The library copies a buffered send with the CPU.
+        let device_allowed = policy::cuda_aware() && role != Role::Send(Mode::Buffered);
+        let expects_ticket = role == Role::Receive && channel.as_ref().is_some_and(Channel::is_on_node);
+        let on_node =
+            device_allowed && (expects_ticket || Communicator::of(envelope.comm)?.is_on_node(envelope.peer));
+        // Receiving in place would wait for the default stream now, most likely for nothing.
+        let trip = Trip { device_allowed, in_place_allowed: !expects_ticket, on_node };
+        Ok(Self { role, buffer, trip, channel, as_it_is: None })
+    }
+
+    /// As [`Self::on_device`], but also the host messages that the direct route must know of: receives that
+    /// a ticket could match, and empty sends.
+    #[inline]
+    pub fn find(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
+        if let Some(message) = Self::on_device(role, data, envelope)? {
+            return Ok(Some(message));
+        }
+        let channel = match role {
+            Role::Receive if data.count >= 0 => Channel::from(envelope)?,
+            Role::Send(_) if crate::node::get().is_some() && ticket::is_empty(data) => Channel::to(envelope)?,
+            _ => None,
+        };
+        channel.map(|channel| Self::on_host(role, data, envelope.comm, Some(channel))).transpose()
+    }
+
+    pub fn on_host(role: Role, data: Data, comm: Comm, channel: Option<Channel>) -> Result<Self> {
+        let buffer = Buffer::anywhere(data, comm)?.unwrap_or_else(|| Buffer::on_host(0, Layout::block(0)));
+        Ok(Self { channel, as_it_is: Some(data), ..Self::through_host(role, buffer) })
+    }
+
+    /// Keeps it off the device and direct routes. A receive must still expect a ticket.
+    pub fn kept_to_host(self) -> Self {
+        let keeps_channel = self.role == Role::Receive || self.as_it_is.is_some();
+        Self { trip: Trip::default(), channel: self.channel.filter(|_| keeps_channel), ..self }
+    }
+
+    /// The direct route, if it is open to this send.
+    pub fn offer(&self) -> Option<Prepared> {
+        let (Role::Send(mode), Some(channel)) = (self.role, &self.channel) else { return None };
+        let way = Way::Direct(channel.offer(&self.buffer, mode)?, self.trip);
+        Some(Prepared { role: self.role, channel: Some(channel.clone()), way })
     }
 
     pub fn stage(self) -> Result<Prepared> {
-        Ok(Prepared { role: self.role, parcel: Parcel::new(self.buffer, self.trip)? })
+        self.offer().map_or_else(|| self.stage_ordinary(), Ok)
     }
 
-    /// Stages it, and packs it if it is a send.
-    pub fn prepare(self) -> Result<Prepared> {
-        let prepared = self.stage()?;
-        carry(Direction::Pack, prepared.outbound().as_slice())?;
-        Ok(prepared)
+    pub fn stage_ordinary(self) -> Result<Prepared> {
+        let Self { role, buffer, trip, channel, as_it_is } = self;
+        let parcel = match as_it_is {
+            Some(data) => Parcel::as_it_is(buffer, data),
+            None => Parcel::new(buffer, trip)?,
+        };
+        match (role, &channel) {
+            // Its route is known only when it arrives.
+            (Role::Receive, Some(_)) => {}
+            (Role::Send(_), Some(channel)) if as_it_is.is_some() => channel.count_empty(),
+            _ => parcel.count(),
+        }
+        Ok(Prepared { role, channel, way: Way::Ordinary(parcel) })
     }
 }
 
 impl Prepared {
     /// What has to be packed before it is posted.
     pub fn outbound(&self) -> Option<Leg<'_>> {
-        match self.role {
-            Role::Send(_) => Some(self.parcel.before_send()),
-            Role::Receive => self.parcel.before_receive(),
+        match (&self.way, self.role) {
+            (Way::Direct(..), _) => None,
+            (Way::Ordinary(parcel), Role::Send(_)) => parcel.before_send(),
+            (Way::Ordinary(parcel), Role::Receive) => parcel.before_receive(),
         }
     }
 
+    /// Packs it in a launch of its own.
+    pub fn packed(self) -> Result<Self> {
+        self.outbound().map_or(Ok(()), |leg| carry(Direction::Pack, &[leg]))?;
+        Ok(self)
+    }
+
+    /// What the library is given.
     pub fn wire(&self) -> Data {
-        self.parcel.wire()
+        match &self.way {
+            Way::Ordinary(parcel) => parcel.wire(),
+            Way::Direct(..) => Data::bytes(0, 0),
+        }
+    }
+
+    /// Whether a blocking call of the library's can't see it through.
+    pub fn is_polled(&self) -> bool {
+        matches!(self.way, Way::Direct(..)) || (self.role == Role::Receive && self.channel.is_some())
     }
 
     /// Makes the staging of a send that of a receive.
@@ -97,21 +173,33 @@ impl Prepared {
         Self { role: Role::Receive, ..self }
     }
 
-    fn into_operation(self, inner: Request) -> Box<Operation> {
-        let load =
-            if self.role == Role::Receive { Load::Received(self.parcel) } else { Load::Sent(self.parcel) };
-        Operation::new(inner, load)
-    }
-
     /// `call` is the nonblocking one for its role.
     pub fn post(self, call: &Call, target: Target) -> Result<Box<Operation>> {
-        let inner = library::start(call, self.wire(), target)?;
-        Ok(self.into_operation(inner))
+        let (wire, null) = (self.wire(), abi().request_null);
+        let start = || library::start(call, wire, target);
+        Ok(match (self.way, self.role, self.channel, target) {
+            (Way::Ordinary(parcel), Role::Receive, Some(channel), _) => {
+                Operation::new(null, Load::Expected(parcel, Arrival::Awaited(channel.post_receive(start)?)))
+            }
+            (Way::Ordinary(parcel), Role::Receive, ..) => Operation::new(start()?, Load::Received(parcel)),
+            (Way::Ordinary(parcel), ..) => Operation::new(start()?, Load::Sent(parcel)),
+            (Way::Direct(outgoing, trip), role, Some(channel), Target::Envelope(envelope)) => {
+                match channel.post_ticket(&outgoing, call, envelope)? {
+                    Some(inner) => Operation::new(inner, Load::Offered(Offered::new(outgoing))),
+                    None => {
+                        let message =
+                            Message { trip, ..Message::through_host(role, outgoing.buffer().clone()) };
+                        message.stage_ordinary()?.packed()?.post(call, target)?
+                    }
+                }
+            }
+            (Way::Direct(..), ..) => unreachable!("only a send with a channel is offered"),
+        })
     }
 
     /// Posts it, and returns the request for the application to hold.
     pub fn start(self, call: &Call, target: Target, comm: Comm) -> Result<Request> {
-        if self.parcel.is_in_place() {
+        if !self.is_polled() && matches!(&self.way, Way::Ordinary(parcel) if parcel.is_in_place()) {
             return library::start(call, self.wire(), target);
         }
         table::track_operation(comm.into(), || self.post(call, target))
@@ -119,46 +207,11 @@ impl Prepared {
 
     /// Runs a blocking call that receives into [`Self::wire`], and unpacks what that got.
     pub fn receive(self, status: Statuses, receive: impl FnOnce(&mut Status) -> Result<()>) -> Result<()> {
-        let mut operation = self.into_operation(abi().request_null);
+        let Way::Ordinary(parcel) = self.way else { unreachable!("only a send is offered") };
+        let mut operation = Operation::new(abi().request_null, Load::Received(parcel));
         operation.outcome.error = receive(&mut operation.outcome.status).err();
-        progress::deliver([&mut *operation], 0);
+        progress::deliver([&mut *operation], Some(0));
         status.set(0, operation.outcome.status);
         operation.outcome.error.map_or(Ok(()), Err)
     }
-}
-
-#[inline]
-pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<()> {
-    burst::close_before(envelope);
-    let target = Target::Envelope(envelope);
-    let prepared = Message::find(Role::Send(mode), data, target)?.map(Message::prepare).transpose()?;
-    library::post(call, prepared.as_ref().map_or(data, Prepared::wire), target, 0)
-}
-
-#[inline]
-pub fn receive(call: &Call, data: Data, target: Target, status: Statuses) -> Result<()> {
-    let Some(message) = Message::find(Role::Receive, data, target)?.filter(|_| !status.is_invalid()) else {
-        return library::post(call, data, target, status);
-    };
-    let prepared = message.prepare()?;
-    let wire = prepared.wire();
-    prepared.receive(status, |status| library::post(call, wire, target, status))
-}
-
-/// Any nonblocking send or receive.
-#[inline]
-pub fn start(call: &Call, role: Role, data: Data, target: Target, request: Out<Request>) -> Result<()> {
-    let mut message = Message::find(role, data, target)?.filter(|_| !request.is_null());
-    if let (Role::Send(_), Target::Envelope(envelope)) = (role, target)
-        && let Some(held) = burst::offer(call, &mut message, envelope)?
-    {
-        request.store(held);
-        return Ok(());
-    }
-    let Some(message) = message else { return library::post(call, data, target, request) };
-    request.store(message.prepare()?.start(call, target, probe::comm_of(target))?);
-    if role != Role::Receive {
-        burst::note_send();
-    }
-    Ok(())
 }

@@ -15,18 +15,42 @@ pub mod message;
 mod operation;
 pub mod partitioned;
 pub mod persistent;
+mod poll;
 pub mod probe;
 mod progress;
+pub mod single;
 mod table;
+mod ticket;
 
 pub use progress::advance_freed;
 pub use table::is_tracking;
 
-use crate::mpi::Comm;
+use crate::mpi::{Comm, Result};
+use crate::route::{direct, policy};
+use crate::{node, topology};
+
+/// Opens the direct route, if every rank of the node allows it. Collective over the world.
+pub fn start() -> Result<()> {
+    topology::world().map_or(Ok(()), |world| ticket::open(world.node_comm, policy::allows_direct()))
+}
+
+/// Waits until no rank of the node can need this one for the direct route. Collective over the world.
+pub fn leave_node() -> Result<()> {
+    let Some(world) = topology::world() else { return Ok(()) };
+    direct::close();
+    if node::get().is_some() {
+        let mut barrier = world.node_comm.barrier_start()?;
+        while barrier.test().is_none() {
+            progress::serve_peers();
+            progress::advance_freed();
+        }
+    }
+    world.node_comm.free()
+}
 
 /// Called before the application frees a communicator.
 pub fn forget_comm(comm: Comm) {
-    burst::close_all();
+    burst::close_on(comm);
     probe::forget_comm(comm);
     if is_tracking() {
         table::lock().forget_comm(comm);
@@ -45,5 +69,7 @@ pub fn prepare_to_finalise() {
 pub fn finalise() -> usize {
     attached::finalise();
     probe::finalise();
-    table::lock().clear() + progress::clear()
+    let pending = table::lock().clear() + progress::clear();
+    direct::finalise();
+    pending
 }

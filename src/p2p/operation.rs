@@ -1,16 +1,31 @@
-//! An operation that the library is running on our staging.
+//! An operation in flight: what the library is running for it, and what is left for us.
 
 use std::sync::Arc;
 
 use super::cargo::Cargo;
-use crate::mpi::{Error, Request, Status};
-use crate::route::{Legs, Parcel};
+use super::ticket::{Offered, Receipt};
+use crate::gpu::Gpu;
+use crate::mpi::{Code, Error, Request, Status, abi};
+use crate::node::Ticket;
+use crate::route::direct::{self, Incoming};
+use crate::route::{Legs, Parcel, Route};
 
 pub enum Load {
     /// Only kept alive.
     Sent(#[expect(dead_code, reason = "held for its staging")] Parcel),
     Received(Parcel),
     Cargo(Arc<dyn Cargo>),
+    /// A send by the direct route. The library's request is that of its ticket.
+    Offered(Offered),
+    /// A receive that a ticket could match.
+    Expected(Parcel, Arrival),
+}
+
+pub enum Arrival {
+    Awaited(Receipt),
+    /// The message is an ordinary one.
+    Message,
+    Ticket(Incoming),
 }
 
 /// How an operation ended.
@@ -23,7 +38,7 @@ pub struct Outcome {
 }
 
 pub struct Operation {
-    /// The library's request.
+    /// The library's request, until that completes.
     pub inner: Request,
     /// `inner` is the application's own persistent request, which the library will not free.
     pub lasting: bool,
@@ -31,31 +46,147 @@ pub struct Operation {
     /// Its data is in place, though the application has not completed it yet.
     pub delivered: bool,
     pub outcome: Outcome,
+    receipt: Option<Receipt>,
 }
 
 impl Operation {
     pub fn new(inner: Request, load: Load) -> Box<Self> {
-        Box::new(Self { inner, lasting: false, load, delivered: false, outcome: Outcome::default() })
+        let receipt =
+            if let Load::Expected(_, Arrival::Awaited(receipt)) = load { Some(receipt) } else { None };
+        Box::new(Self { inner, lasting: false, load, delivered: false, outcome: Outcome::default(), receipt })
     }
 
-    /// Whether the library has completed it, in which case the outcome is set.
+    /// A receive whose message is known to be this ticket.
+    pub fn of_ticket(parcel: Parcel, status: Status, ticket: Ticket) -> Box<Self> {
+        let mut operation = Self::new(abi().request_null, Load::Expected(parcel, Arrival::Message));
+        operation.arrive(status, Some(ticket));
+        operation
+    }
+
+    /// It needs more than the library to complete, so the library can't be left to wait for it.
+    pub fn is_polled(&self) -> bool {
+        matches!(self.load, Load::Offered(_) | Load::Expected(..))
+    }
+
+    pub fn has_ticket(&self) -> bool {
+        matches!(self.load, Load::Expected(_, Arrival::Ticket(_)))
+    }
+
+    /// Whether it is complete but for delivery, in which case the outcome is set.
     pub fn test(&mut self) -> bool {
-        let Some((status, result)) = self.inner.test() else { return false };
-        self.outcome.status = status;
-        self.outcome.error = self.outcome.error.take().or(result.err());
+        if let Load::Expected(_, Arrival::Awaited(receipt)) = self.load {
+            let Some(((status, result), ticket)) = receipt.poll() else { return false };
+            self.outcome.error = result.err();
+            self.arrive(status, ticket);
+        } else if !self.inner.is_null() {
+            let Some((status, result)) = self.inner.test() else { return false };
+            self.outcome.status = status;
+            self.outcome.error = self.outcome.error.take().or(result.err());
+        }
+        match &mut self.load {
+            Load::Expected(parcel, Arrival::Ticket(incoming)) => incoming.is_available(&parcel.buffer),
+            Load::Offered(Offered { outgoing, .. }) => {
+                let complete = outgoing.entry().state().frees_sender();
+                self.outcome.error =
+                    self.outcome.error.take().or_else(|| outgoing.error().filter(|_| complete));
+                complete
+            }
+            _ => true,
+        }
+    }
+
+    fn arrive(&mut self, status: Status, ticket: Option<Ticket>) {
+        let Load::Expected(parcel, arrival) = &mut self.load else { return };
+        let Some(ticket) = ticket else {
+            parcel.count();
+            (*arrival, self.outcome.status) = (Arrival::Message, status);
+            return;
+        };
+        Route::Direct.count();
+        let room = parcel.buffer.size();
+        self.outcome.status = status.with_bytes(ticket.bytes.min(room));
+        self.outcome.error = (ticket.bytes > room).then(|| Error::Returned(Code(abi().err_truncate)));
+        *arrival = Arrival::Ticket(Incoming::new(ticket));
+    }
+
+    /// As [`Self::test`], but waits for the sender of a ticket that has come.
+    pub fn test_thoroughly(&mut self) -> bool {
+        while !self.test() {
+            if !self.has_ticket() {
+                return false;
+            }
+            if direct::has_unready() {
+                direct::ready_all();
+            }
+            std::thread::yield_now();
+        }
         true
+    }
+
+    pub fn may_deliver(&self) -> bool {
+        !self.delivered && !matches!(self.load, Load::Sent(_) | Load::Offered(_))
+    }
+
+    /// It is tracked only because a ticket could match it.
+    pub fn is_in_host_memory(&self) -> bool {
+        matches!(self.load, Load::Expected(..)) && self.gpu().is_none()
+    }
+
+    /// The GPU that a receive is for.
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        match &self.load {
+            Load::Received(parcel) | Load::Expected(parcel, _) => parcel.buffer.gpu(),
+            _ => None,
+        }
+    }
+
+    /// Called just before the launch that delivers it.
+    pub fn begin_delivery(&mut self) {
+        if let Load::Expected(parcel, Arrival::Ticket(incoming)) = &mut self.load
+            && let Err(error) = incoming.take(&parcel.buffer)
+        {
+            self.end_delivery(Some(&error));
+        }
     }
 
     pub fn inbound<'a>(&'a self, legs: &mut Legs<'a>) {
         match &self.load {
             _ if self.delivered => {}
-            Load::Sent(_) => {}
-            Load::Received(parcel) => legs.extend(parcel.after_receive(self.outcome.status.bytes())),
+            Load::Sent(_) | Load::Offered(_) => {}
+            Load::Expected(parcel, Arrival::Ticket(incoming)) => legs.extend(incoming.leg(&parcel.buffer)),
+            Load::Received(parcel) | Load::Expected(parcel, _) => {
+                legs.extend(parcel.after_receive(|| self.outcome.status.bytes()))
+            }
             Load::Cargo(cargo) => cargo.inbound(&self.outcome.status, legs),
         }
     }
 
-    pub fn may_deliver(&self) -> bool {
-        !self.delivered && !matches!(self.load, Load::Sent(_))
+    pub fn end_delivery(&mut self, failure: Option<&Error>) {
+        if self.may_deliver() {
+            self.delivered = true;
+            self.outcome.error = self.outcome.error.take().or(failure.cloned());
+        }
+        if let Load::Expected(_, arrival) = &mut self.load {
+            *arrival = Arrival::Message;
+            self.receipt.take().into_iter().for_each(Receipt::close);
+        }
     }
+
+    /// How to cancel it from another thread.
+    pub fn cancellable(&self) -> Cancellable {
+        match &self.load {
+            Load::Offered(offered) => Cancellable::Offered(offered.outgoing.clone()),
+            Load::Expected(..) => Cancellable::Expected(self.receipt),
+            _ => Cancellable::Library(self.inner),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Cancellable {
+    Library(Request),
+    Offered(Arc<direct::Outgoing>),
+    Expected(Option<Receipt>),
+    /// Requests that may be ours in turn.
+    Parts(Vec<Request>),
 }

@@ -33,7 +33,7 @@ pub enum Plan {
 
 pub fn init(call: &Call, role: Role, data: Data, envelope: Envelope, request: Out<Request>) -> Result<()> {
     let target = Target::Envelope(envelope);
-    match Message::find(role, data, target)?.filter(|_| !request.is_null()) {
+    match Message::find(role, data, envelope)?.filter(|_| !request.is_null()) {
         None => library::post(call, data, target, request),
         message => make(call, message, data, envelope).map(|handle| request.store(handle)),
     }
@@ -41,7 +41,8 @@ pub fn init(call: &Call, role: Role, data: Data, envelope: Envelope, request: Ou
 
 /// With no message, the request is the library's own, for `data`.
 pub fn make(call: &Call, message: Option<Message>, data: Data, envelope: Envelope) -> Result<Request> {
-    let data = if message.is_some() { Data::bytes(0, 0) } else { data };
+    // Made on host memory, the request also keeps the datatype alive.
+    let data = message.as_ref().map_or(data, |message| message.as_it_is.unwrap_or(Data::bytes(0, 0)));
     let handle = library::start(call, data, Target::Envelope(envelope))?;
     if let Some(message) = message {
         table::lock().insert(handle, envelope.comm.into(), Some(Arc::new(Plan::Message(message, envelope))));

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
-use super::operation::{Operation, Outcome};
+use super::operation::{Cancellable, Operation, Outcome};
 use super::persistent::Plan;
 use crate::mpi::{Comm, Handler, Request, Result, abi};
 
@@ -25,8 +25,8 @@ pub enum State {
     Done(Outcome),
     /// One of our threads has it for a moment: in a burst, or being swept.
     Busy,
-    /// A completion call has it, and may be blocked on these requests.
-    Claimed(smallvec::SmallVec<[Request; 2]>),
+    /// A completion call has it, and may be blocked on it.
+    Claimed(Cancellable),
 }
 
 /// Complete when all its parts are.
@@ -44,6 +44,25 @@ pub struct Slot {
     pub plan: Option<Arc<Plan>>,
     /// Its key in `Table::in_flight`, or 0.
     pub number: u64,
+}
+
+impl Slot {
+    /// Takes out its operation for a completion call, if it has one that is `wanted`.
+    #[inline]
+    pub fn claim(&mut self, wanted: impl FnOnce(&Operation) -> bool) -> Option<Box<Operation>> {
+        self.take(|operation| wanted(operation).then(|| State::Claimed(operation.cancellable())))
+    }
+
+    /// Takes out its operation, if it has one for which `instead` gives a state.
+    #[inline]
+    pub fn take(&mut self, instead: impl FnOnce(&Operation) -> Option<State>) -> Option<Box<Operation>> {
+        let State::Active(operation) = &self.state else { return None };
+        let instead = instead(operation)?;
+        match std::mem::replace(&mut self.state, instead) {
+            State::Active(operation) => Some(operation),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -171,7 +190,11 @@ impl Table {
     /// Returns how many operations were never completed. A join counts through its parts.
     pub fn clear(&mut self) -> usize {
         TRACKING.store(false, Relaxed);
-        let pending = |slot: &&Slot| !matches!(slot.state, State::Inactive | State::Joined(_));
+        let pending = |slot: &&Slot| match &slot.state {
+            State::Inactive | State::Joined(_) => false,
+            State::Active(operation) => !operation.is_in_host_memory(),
+            _ => true,
+        };
         std::mem::take(self).slots.values().filter(pending).count()
     }
 }

@@ -13,6 +13,7 @@ counters! {
     OneShot = "oneshot",
     Staged = "staged",
     Device = "device",
+    Direct = "direct",
     KernelLaunches = "kernel_launches",
     DeviceAllocations = "device_allocations",
     PinnedAllocations = "pinned_allocations",
@@ -20,6 +21,8 @@ counters! {
     TableUploads = "table_uploads",
     TypesDecoded = "types_decoded",
     Bursts = "bursts",
+    Spills = "spills",
+    Mappings = "mappings",
 }
 
 static COUNTS: [AtomicU64; NAMES.len()] = [const { AtomicU64::new(0) }; NAMES.len()];

@@ -51,6 +51,10 @@ impl Buffer {
         Survey::default().buffer(address, layout)
     }
 
+    pub fn on_host(address: u64, layout: Layout) -> Self {
+        Self { address, layout, home: Home::Host }
+    }
+
     pub fn size(&self) -> Bytes {
         self.layout.size()
     }

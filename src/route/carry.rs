@@ -7,6 +7,7 @@ use super::staging::Spot;
 use crate::gpu::{self, Gpu, Queue};
 use crate::layout::{Bytes, Transfer, View};
 use crate::mpi::Result;
+use crate::node::Activity;
 use crate::{config, cpu};
 
 /// Keeps each part of the scratch space fit for the widest words.
@@ -49,7 +50,7 @@ impl<'a> Leg<'a> {
     }
 
     fn transfer(&self, direction: Direction, packed: u64) -> Transfer<'a> {
-        let (from, to) = direction.order(self.view(), View::contiguous(packed));
+        let (from, to) = direction.order(self.view(), self.spot.view(packed));
         Transfer { from, to, bytes: self.bytes }
     }
 }
@@ -68,6 +69,7 @@ pub fn carry(direction: Direction, legs: &[Leg]) -> Result<()> {
     let mut groups = Groups::new();
     legs.iter().for_each(|leg| sort(direction, *leg, &mut groups));
     for (gpu, legs) in &groups {
+        let _working = Activity::working();
         if legs.iter().any(|leg| leg.bytes > 0) {
             gpu.run(|queue| enqueue(direction, gpu, legs, queue))?;
         } else if config::get().stream_order {
@@ -85,6 +87,8 @@ fn sort<'a>(direction: Direction, leg: Leg<'a>, groups: &mut Groups<'a>) {
         Home::Host => cpu::copy(leg.transfer(direction, leg.spot.address)),
         Home::Device { allocation, .. } => {
             match groups.iter_mut().find(|group| std::ptr::eq(group.0, &*allocation.gpu)) {
+                // One wait for the default stream serves all.
+                Some(_) if leg.bytes == 0 => {}
                 Some(group) => group.1.push(leg),
                 None => groups.push((&allocation.gpu, smallvec::smallvec![leg])),
             }
@@ -113,7 +117,7 @@ fn enqueue(direction: Direction, gpu: &Gpu, legs: &[Leg], queue: &mut Queue) -> 
         let mapped = leg.spot.mapped.filter(|(owner, _)| std::ptr::eq(*owner, gpu));
         match (leg.view().as_contiguous(), mapped) {
             // Alone, a copy engine starts sooner than a kernel.
-            (Some(address), _) if mapped.is_none() || legs.len() == 1 => {
+            (Some(address), _) if mapped.is_none() || (legs.len() == 1 && leg.spot.scattered.is_none()) => {
                 let (from, to) = direction.order(address, leg.spot.address);
                 queue.copy(from, to, leg.bytes)?;
             }

@@ -3,6 +3,7 @@
 
 mod buffer;
 mod carry;
+pub mod direct;
 mod mirror;
 mod model;
 pub mod pack;
@@ -28,6 +29,8 @@ pub enum Route {
     Staged,
     /// The library gets device memory.
     Device,
+    /// The receiver reads the sender's memory.
+    Direct,
 }
 
 impl Route {
@@ -36,6 +39,7 @@ impl Route {
             Self::OneShot => Counter::OneShot,
             Self::Staged => Counter::Staged,
             Self::Device => Counter::Device,
+            Self::Direct => Counter::Direct,
         }
         .add();
     }

@@ -32,6 +32,15 @@ const DEVICE_ON_NODE: Link = Link { latency: 7.5, bytes_per_us: 400_000.0 };
 const HOST_OFF_NODE: Link = Link { latency: 1.0, bytes_per_us: 50_000.0 };
 const DEVICE_OFF_NODE: Link = Link { latency: 2.0, bytes_per_us: 45_000.0 };
 
+/// Whether another GPU reads these blocks where they are in less time than a launch to pack them would take.
+/// A link between GPUs moves whole lines.
+pub fn suits_remote_reads(bytes: Bytes, block: Bytes) -> bool {
+    const LINE: Bytes = 128;
+    const BETWEEN_GPUS: Link = Link { latency: 0.0, bytes_per_us: 100_000.0 };
+    let wasted = bytes / block * block.next_multiple_of(LINE) - bytes / block * block;
+    BETWEEN_GPUS.time(wasted) < KERNEL_ON_DEVICE.time(bytes)
+}
+
 pub struct Shape {
     pub bytes: Bytes,
     pub contiguous: bool,

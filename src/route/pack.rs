@@ -112,7 +112,7 @@ impl Packing {
 fn copy(direction: Direction, buffer: &Buffer, packed: &Buffer) -> Result<()> {
     let address = packed.address;
     let spot = match packed.gpu() {
-        Some(gpu) if buffer.is_all_on(Some(gpu)) => Some(Spot { address, mapped: Some((gpu, address)) }),
+        Some(gpu) if buffer.is_all_on(Some(gpu)) => Spot::inside(packed),
         None if buffer.gpu().is_none() || buffer.size() >= DRIVER_COPIES => Some(Spot::on_host(address)),
         _ => None,
     };

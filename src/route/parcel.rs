@@ -19,8 +19,15 @@ pub struct Trip {
 
 pub struct Parcel {
     pub buffer: Buffer,
-    /// `None` when the library uses the buffer in place.
-    staging: Option<Staging>,
+    wire: Wire,
+}
+
+enum Wire {
+    Staged(Staging),
+    /// The library uses device memory in place.
+    InPlace,
+    /// The library uses host memory in place.
+    AsItIs(Data),
 }
 
 impl Buffer {
@@ -69,37 +76,57 @@ impl Parcel {
     pub fn new(buffer: Buffer, trip: Trip) -> Result<Self> {
         let route = buffer.route(trip, buffer.size());
         let in_place = route == Route::Device && trip.in_place_allowed && buffer.suits_library();
-        let staging = if in_place { None } else { Some(Staging::new(buffer.gpu(), route, buffer.size())?) };
-        if buffer.gpu().is_some() {
-            staging.as_ref().map_or(route, |staging| staging.route).count();
+        let wire = if in_place {
+            Wire::InPlace
+        } else {
+            Wire::Staged(Staging::new(buffer.gpu(), route, buffer.size())?)
+        };
+        Ok(Self { buffer, wire })
+    }
+
+    pub fn as_it_is(buffer: Buffer, data: Data) -> Self {
+        Self { buffer, wire: Wire::AsItIs(data) }
+    }
+
+    /// Counts it under its route.
+    pub fn count(&self) {
+        match &self.wire {
+            Wire::Staged(staging) if self.buffer.gpu().is_some() => staging.route.count(),
+            Wire::InPlace => Route::Device.count(),
+            _ => {}
         }
-        Ok(Self { buffer, staging })
     }
 
     pub fn is_in_place(&self) -> bool {
-        self.staging.is_none()
+        !matches!(self.wire, Wire::Staged(_))
     }
 
     /// What the library is given.
     pub fn wire(&self) -> Data {
-        let in_place = || self.buffer.address.wrapping_add_signed(self.buffer.layout.offset());
-        Data::bytes(self.staging.as_ref().map_or_else(in_place, Staging::address), self.buffer.size())
+        match &self.wire {
+            Wire::Staged(staging) => Data::bytes(staging.address(), self.buffer.size()),
+            Wire::InPlace => Data::bytes(
+                self.buffer.address.wrapping_add_signed(self.buffer.layout.offset()),
+                self.buffer.size(),
+            ),
+            Wire::AsItIs(data) => *data,
+        }
     }
 
     /// What has to be carried before a send is posted.
-    pub fn before_send(&self) -> Leg<'_> {
-        self.staging
-            .as_ref()
-            .map_or(Leg::in_place(&self.buffer), |staging| Leg::whole(&self.buffer, staging.spot()))
+    pub fn before_send(&self) -> Option<Leg<'_>> {
+        let Wire::Staged(staging) = &self.wire else { return self.before_receive() };
+        Some(Leg::whole(&self.buffer, staging.spot()))
     }
 
     pub fn before_receive(&self) -> Option<Leg<'_>> {
-        self.is_in_place().then(|| Leg::in_place(&self.buffer))
+        matches!(self.wire, Wire::InPlace).then(|| Leg::in_place(&self.buffer))
     }
 
-    /// What has to be carried once `bytes` have arrived, which after truncation is more than fit.
-    pub fn after_receive(&self, bytes: Bytes) -> Option<Leg<'_>> {
-        let staging = self.staging.as_ref().filter(|_| bytes > 0)?;
-        Some(Leg::whole(&self.buffer, staging.spot()).part(0, bytes.min(self.buffer.size())))
+    /// What has to be carried once so many bytes have arrived, which after truncation is more than fit.
+    pub fn after_receive(&self, arrived: impl FnOnce() -> Bytes) -> Option<Leg<'_>> {
+        let Wire::Staged(staging) = &self.wire else { return None };
+        let bytes = Some(arrived().min(self.buffer.size())).filter(|bytes| *bytes > 0)?;
+        Some(Leg::whole(&self.buffer, staging.spot()).part(0, bytes))
     }
 }

@@ -28,6 +28,14 @@ pub fn cuda_aware() -> bool {
     get().is_some_and(|policy| policy.cuda_aware)
 }
 
+/// Whether this rank's knobs allow the direct route. Forcing another route turns it off.
+pub fn allows_direct() -> bool {
+    let automatic = |policy: &Policy| {
+        policy.datatype == Preference::Auto && policy.contiguous == Preference::Auto && !policy.leave_derived
+    };
+    !config::get().no_direct && get().is_some_and(automatic)
+}
+
 /// Whether a CUDA-aware library is given contiguous device memory.
 pub fn takes_contiguous() -> bool {
     get().is_some_and(|policy| policy.contiguous != Preference::Staged)

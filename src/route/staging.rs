@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Route;
+use super::{Buffer, Route};
 use crate::cpu::HostMemory;
 use crate::gpu::{Gpu, Lease};
-use crate::layout::Bytes;
+use crate::layout::{Bytes, Layout, View};
 use crate::mpi::{Class, Error, Result};
 use crate::report::Counter;
 
@@ -16,15 +16,40 @@ pub struct Spot<'a> {
     pub address: u64,
     /// The GPU whose kernels should use them in place, and the address that those see.
     pub mapped: Option<(&'a Gpu, u64)>,
+    /// If they are not packed after all: their layout at the mapped address, and the position to start from.
+    pub scattered: Option<(&'a Layout, Bytes)>,
 }
 
-impl Spot<'_> {
+impl<'a> Spot<'a> {
     pub fn on_host(address: u64) -> Self {
-        Self { address, mapped: None }
+        Self { address, mapped: None, scattered: None }
+    }
+
+    /// The bytes of a buffer that is all on one GPU.
+    pub fn inside(buffer: &'a Buffer) -> Option<Self> {
+        let contiguous = buffer.view().as_contiguous();
+        let address = contiguous.unwrap_or(buffer.address);
+        Some(Self {
+            address,
+            mapped: Some((buffer.gpu()?, address)),
+            scattered: contiguous.is_none().then_some((&buffer.layout, 0)),
+        })
     }
 
     pub fn plus(self, bytes: Bytes) -> Self {
-        Self { address: self.address + bytes, mapped: self.mapped.map(|(gpu, at)| (gpu, at + bytes)) }
+        match self.scattered {
+            Some((layout, skip)) => Self { scattered: Some((layout, skip + bytes)), ..self },
+            None => Self {
+                address: self.address + bytes,
+                mapped: self.mapped.map(|(gpu, at)| (gpu, at + bytes)),
+                ..self
+            },
+        }
+    }
+
+    /// The bytes as a kernel sees them at `address`.
+    pub fn view(&self, address: u64) -> View<'a> {
+        self.scattered.map_or(View::contiguous(address), |(layout, skip)| View { layout, address, skip })
     }
 }
 
@@ -42,15 +67,20 @@ pub struct Staging {
 impl Staging {
     pub fn new(gpu: Option<&Arc<Gpu>>, route: Route, bytes: Bytes) -> Result<Self> {
         if let Some(gpu) = gpu {
-            let slab = |lease, route| Self { memory: Memory::Slab(gpu.clone(), lease), route };
-            if let Some(lease) = (route == Route::Device).then(|| gpu.lease_device(bytes)).flatten() {
-                return Ok(slab(lease, route));
+            if let Some(staging) = (route == Route::Device).then(|| Self::on_device(gpu, bytes)).flatten() {
+                return Ok(staging);
             }
             if let Some(lease) = gpu.lease_pinned(bytes) {
-                return Ok(slab(lease, if route == Route::Staged { route } else { Route::OneShot }));
+                let route = if route == Route::Staged { route } else { Route::OneShot };
+                return Ok(Self { memory: Memory::Slab(gpu.clone(), lease), route });
             }
         }
         Ok(Self { memory: Memory::Pageable(host_memory(bytes)?), route: Route::Staged })
+    }
+
+    /// `None` past the cap.
+    pub fn on_device(gpu: &Arc<Gpu>, bytes: Bytes) -> Option<Self> {
+        Some(Self { memory: Memory::Slab(gpu.clone(), gpu.lease_device(bytes)?), route: Route::Device })
     }
 
     pub fn spot(&self) -> Spot<'_> {
@@ -58,6 +88,7 @@ impl Staging {
             Memory::Slab(gpu, lease) => Spot {
                 address: lease.address,
                 mapped: (self.route != Route::Staged).then_some((gpu, lease.mapped)),
+                scattered: None,
             },
             Memory::Pageable(memory) => Spot::on_host(memory.address()),
         }

@@ -1,8 +1,8 @@
 //! The facts of one communicator, read once and cached on its handle.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -28,6 +28,7 @@ pub struct Communicator {
     /// The peers on this node, each with its index in `World::node`.
     on_node: OnceLock<FxHashMap<Rank, usize>>,
     edges: OnceLock<Option<Neighbours>>,
+    loose_matching: AtomicBool,
 }
 
 /// The ranks that a neighbour collective exchanges with, in the order of its blocks.
@@ -53,8 +54,11 @@ impl Communicator {
     fn register(handle: Comm, identity: Option<Identity>) -> Result<Arc<Self>> {
         let (rank, size, peers, inter) =
             (handle.rank()?, handle.size()?, handle.peers()?, handle.is_inter()?);
-        let (on_node, edges) = Default::default();
-        CACHE.set(handle, Arc::new(Self { handle, rank, size, peers, inter, identity, on_node, edges }))
+        let (on_node, edges, loose_matching) = Default::default();
+        CACHE.set(
+            handle,
+            Arc::new(Self { handle, rank, size, peers, inter, identity, on_node, edges, loose_matching }),
+        )
     }
 
     fn on_node(&self) -> &FxHashMap<Rank, usize> {
@@ -77,6 +81,18 @@ impl Communicator {
     /// For `MPI_ANY_SOURCE`, whether every peer is.
     pub fn is_on_node(&self, peer: Rank) -> bool {
         if peer.0 == abi().any_source { self.is_on_one_node() } else { self.place_on_node(peer).is_some() }
+    }
+
+    /// Whether the library will match empty messages in order, with any receive.
+    #[inline]
+    pub fn keeps_order(&self) -> bool {
+        !self.loose_matching.load(Relaxed)
+    }
+
+    /// Called when its hints may have changed.
+    pub fn read_hints(&self) -> Result<()> {
+        self.loose_matching.store(self.handle.has_loose_matching()?, Relaxed);
+        Ok(())
     }
 
     /// `None` if it has no topology.
@@ -102,7 +118,7 @@ pub fn adopt(parent: Comm, comm: Comm) -> Result<()> {
     }
     let world_rank = Communicator::of(abi().comm_world)?.rank.0 as u64;
     let number = comm.broadcast(world_rank << 32 | u64::from(MADE.fetch_add(1, Relaxed)))?;
-    Communicator::register(comm, Some(Identity(number))).map(drop)
+    Communicator::register(comm, Some(Identity(number)))?.read_hints()
 }
 
 /// Runs a library call whose own communicators must get no identity, since it may use them by ways that

@@ -10,11 +10,13 @@ pub use communicator::{Communicator, adopt, free, unseen};
 
 use crate::config::{self, Alltoallv};
 use crate::gpu;
-use crate::mpi::{Rank, Result, abi};
+use crate::mpi::{Comm, Rank, Result, abi};
 
 pub struct World {
     /// The world ranks on this node, ascending.
     pub node: Vec<Rank>,
+    /// Of those ranks, in that order.
+    pub node_comm: Comm,
     /// Every rank has a CUDA driver, so none is idle and we may add collective calls of our own.
     pub all_active: bool,
     /// Rank 0's choice.
@@ -35,14 +37,14 @@ pub fn discover() -> Result<()> {
     let node_comm = comm.split_by_node()?;
     let members: Vec<_> = (0..node_comm.size()? as i32).map(Rank).collect();
     let node: Vec<_> = node_comm.translate(&members, comm)?.into_iter().flatten().collect();
-    node_comm.free()?;
+
     map::show(node[0])?;
 
     let alltoallv = Alltoallv::ALL[comm.broadcast(config::get().alltoallv as usize)?].1;
     if alltoallv != config::get().alltoallv {
         log::warn!("the TEMPI_*ALLTOALLV* knobs differ from rank 0's; using rank 0's");
     }
-    let world = World { node, all_active: comm.all(gpu::has_driver())?, alltoallv };
+    let world = World { node, node_comm, all_active: comm.all(gpu::has_driver())?, alltoallv };
     if WORLD.get_or_init(|| world).all_active {
         communicator::adopt_predefined()?;
     }

@@ -56,7 +56,7 @@ driver_calls! { gpu;
     cuDeviceGetName(out: Out<u8>, room: c_int, device: Ordinal)
         => gpu.device(device).and_then(|_| write_text(out, room, "Simulated GPU"));
     cuDeviceGetPCIBusId(out: Out<u8>, room: c_int, device: Ordinal) => write_text(out, room, &gpu.bus_id(device)?);
-    cuDeviceGetUuid(out: Out<[u8; 16]>, device: Ordinal) => out.set(gpu.uuid(device)?);
+    cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: Ordinal) => out.set(gpu.uuid(device)?);
     cuDeviceGetAttribute(out: Out<c_int>, attribute: c_int, device: Ordinal)
         => out.set(gpu.device_attribute(attribute, device)?);
     cuDeviceTotalMem_v2(out: Out<u64>, device: Ordinal)

@@ -1,0 +1,75 @@
+//! Sharing allocations between processes.
+
+use std::sync::Arc;
+
+use super::driver::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUipcMemHandle, CUuuid};
+use super::pointer::{buffer_id, range_at};
+use super::{Allocation, Gpu, Result, cuda};
+
+pub type IpcHandle = [u64; 8];
+
+/// The facts of a device that peers need.
+#[derive(Clone, Copy)]
+pub struct Device {
+    /// The same in every process, whatever `CUDA_VISIBLE_DEVICES` says.
+    pub identity: u64,
+    pub memory: u64,
+}
+
+impl Gpu {
+    pub fn device(&self) -> Result<Device> {
+        if let Some(device) = self.device.get() {
+            return Ok(*device);
+        }
+        let (_entered, mut device, mut uuid, mut memory) = (self.context.enter()?, 0, CUuuid([0; 2]), 0);
+        // SAFETY: these only write their results.
+        unsafe {
+            cuda().cuCtxGetDevice(&mut device)?;
+            cuda().cuDeviceGetUuid_v2(&mut uuid, device)?;
+            cuda().cuDeviceTotalMem_v2(&mut memory, device)?;
+        }
+        let identity = uuid.0[0].rotate_left(17) ^ uuid.0[1].wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Ok(*self.device.get_or_init(|| Device { identity: identity | 1, memory: memory as u64 }))
+    }
+
+    /// Maps another process's allocation.
+    pub fn import(self: &Arc<Self>, handle: IpcHandle) -> Result<Import> {
+        let (_entered, mut start) = (self.context.enter()?, 0);
+        // SAFETY: only writes `start`. The driver checks the handle.
+        unsafe {
+            cuda().cuIpcOpenMemHandle_v2(
+                &mut start,
+                CUipcMemHandle(handle),
+                CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
+            )
+        }?;
+        let mapped = |end| Arc::new(Allocation::foreign(self.clone(), start..end));
+        let mut import = Import(mapped(start));
+        import.0 = mapped(range_at(cuda(), start)?.end);
+        Ok(import)
+    }
+}
+
+impl Allocation {
+    pub fn export(&self) -> Result<IpcHandle> {
+        let (_entered, mut handle) = (self.gpu.context.enter()?, CUipcMemHandle([0; 8]));
+        // SAFETY: only writes `handle`.
+        unsafe { cuda().cuIpcGetMemHandle(&mut handle, self.range.start) }?;
+        Ok(handle.0)
+    }
+
+    /// Whether its owner has freed it.
+    pub fn is_gone(&self) -> bool {
+        buffer_id(cuda(), self.range.start).is_ok_and(|id| id != self.id)
+    }
+}
+
+/// A mapping, which keeps the owner's memory allocated. Dropping it waits for running kernels.
+pub struct Import(pub Arc<Allocation>);
+
+impl Drop for Import {
+    fn drop(&mut self) {
+        // SAFETY: whoever reads through the mapping holds on to it.
+        self.0.gpu.context.release(|| unsafe { cuda().cuIpcCloseMemHandle(self.0.range.start) });
+    }
+}

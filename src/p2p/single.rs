@@ -1,0 +1,126 @@
+//! The calls that make one send or receive, blocking or not (MPI 4.1, sections 3.2 to 3.7).
+
+use super::burst;
+use super::complete::Completion;
+use super::message::{Message, Prepared, Role};
+use super::operation::Operation;
+use super::table::{self, State};
+use super::ticket::{self, Channel};
+use crate::mpi::message::{self as library, Envelope, Mode, Target};
+use crate::mpi::request::{Manner, Quorum, Requests};
+use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses};
+use crate::node::{self, Ticket};
+use crate::route::{Parcel, direct};
+
+#[inline]
+pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<()> {
+    burst::close_before(envelope);
+    let target = Target::Envelope(envelope);
+    let Some(message) = Message::on_device(Role::Send(mode), data, envelope)? else {
+        return ticket::count_if_empty(data, envelope).and_then(|()| library::post(call, data, target, 0));
+    };
+    let (bytes, prepared) = (message.buffer.size(), message.stage()?.packed()?);
+    if !prepared.is_polled() {
+        return library::post(call, prepared.wire(), target, 0);
+    }
+    library::announce(call, bytes, envelope, false);
+    start_and_wait(call, prepared, envelope, Statuses::ignored())
+}
+
+/// Whether a blocking call in host memory may leave the waiting to the library, and judge its message
+/// afterwards. Not if another thread could judge a later one first, nor if a peer needs this rank meanwhile.
+#[inline]
+pub fn may_block() -> bool {
+    !ticket::is_threaded() && !ticket::may_be_awaited() && !direct::has_unready()
+}
+
+#[inline]
+pub fn receive(call: &Call, data: Data, envelope: Envelope, status: Statuses) -> Result<()> {
+    let target = Target::Envelope(envelope);
+    let message = match may_block() {
+        _ if status.is_invalid() => None,
+        true => Message::on_device(Role::Receive, data, envelope)?,
+        false => Message::find(Role::Receive, data, envelope)?,
+    };
+    let Some(message) = message else {
+        return receive_on_host(call, data, envelope, status, |status| {
+            library::post(call, data, target, status)
+        });
+    };
+    let (bytes, prepared) = (message.buffer.size(), message.stage()?.packed()?);
+    if prepared.is_polled() {
+        library::announce(call, bytes, envelope, false);
+        return start_and_wait(call, prepared, envelope, status);
+    }
+    let wire = prepared.wire();
+    prepared.receive(status, |status| library::post(call, wire, target, status))
+}
+
+/// Runs a blocking call that receives into host memory, and fetches the data if it got a ticket.
+#[inline]
+pub fn receive_on_host(
+    call: &Call,
+    data: Data,
+    envelope: Envelope,
+    status: Statuses,
+    receive: impl FnOnce(Statuses) -> Result<()>,
+) -> Result<()> {
+    if node::get().is_none() || status.is_invalid() {
+        return receive(status);
+    }
+    let mut own = Status::unset();
+    let result = own.lend(receive);
+    status.set(0, own);
+    if result.is_ok()
+        && own.is_of_no_bytes()
+        && let Some(ticket) = Channel::from(envelope)?.and_then(|channel| channel.judge(&own, true))
+    {
+        return wait(call, track_ticket(data, envelope.comm, own, ticket)?, status);
+    }
+    result
+}
+
+/// A request for a receive whose message is known to be this ticket.
+pub fn track_ticket(data: Data, comm: Comm, status: Status, ticket: Ticket) -> Result<Request> {
+    let buffer = Message::on_host(Role::Receive, data, comm, None)?.buffer;
+    table::track(
+        State::Active(Operation::of_ticket(Parcel::as_it_is(buffer, data), status, ticket)),
+        comm.into(),
+    )
+}
+
+fn start_and_wait(call: &Call, prepared: Prepared, envelope: Envelope, status: Statuses) -> Result<()> {
+    let own = prepared.role.nonblocking_call();
+    wait(call, prepared.start(&own, Target::Envelope(envelope), envelope.comm)?, status)
+}
+
+pub fn wait(call: &Call, request: Request, status: Statuses) -> Result<()> {
+    let completion = Completion::own(call.name(), Quorum::One, Manner::Wait);
+    Requests::lend(&mut [request], |array| completion.run(array, status)).code.check()
+}
+
+/// Any nonblocking send or receive.
+#[inline]
+pub fn start(call: &Call, role: Role, data: Data, envelope: Envelope, request: Out<Request>) -> Result<()> {
+    let target = Target::Envelope(envelope);
+    let mut message = Message::find(role, data, envelope)?.filter(|_| !request.is_null());
+    let offered = message.as_ref().and_then(Message::offer);
+    if offered.is_some() {
+        burst::close_before(envelope);
+    } else if role != Role::Receive
+        && let Some(held) = burst::offer(call, &mut message, envelope)?
+    {
+        request.store(held);
+        return Ok(());
+    }
+    let prepared = match (offered, message) {
+        (Some(prepared), _) => prepared,
+        (None, Some(message)) => message.stage_ordinary()?.packed()?,
+        (None, None) => return library::post(call, data, target, request),
+    };
+    request.store(prepared.start(call, target, envelope.comm)?);
+    if role != Role::Receive {
+        burst::note_send();
+    }
+    Ok(())
+}

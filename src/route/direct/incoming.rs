@@ -1,0 +1,131 @@
+//! One message that a peer has offered, once a receive has its ticket.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::{imports, mailbox, outbox, source};
+use crate::gpu::Import;
+
+use crate::mpi::{Class, Error, Result};
+use crate::node::entry::State;
+use crate::node::{Entry, Ticket};
+use crate::route::buffer::Home;
+use crate::route::staging::Spot;
+use crate::route::{Buffer, Direction, Leg, Staging, carry};
+
+/// A sender is usually about to wait, and then readies its entries itself.
+const BEFORE_ASKING: Duration = Duration::from_micros(100);
+
+pub struct Incoming {
+    ticket: Ticket,
+    /// The sender's bytes as this process sees them, and the mapping that takes.
+    source: Option<(Buffer, Option<Arc<Import>>)>,
+    /// Where they are instead, if they can't go straight to the receive's buffer.
+    staging: Option<Staging>,
+    unready_since: Option<Instant>,
+    asked: bool,
+    claimed: bool,
+}
+
+impl Incoming {
+    pub fn new(ticket: Ticket) -> Self {
+        Self { ticket, source: None, staging: None, unready_since: None, asked: false, claimed: false }
+    }
+
+    fn entry(&self) -> Entry<'static> {
+        mailbox().entry(self.ticket.sender, self.ticket.index)
+    }
+
+    /// Whether [`Self::take`] can go ahead. Prods the sender if not.
+    pub fn is_available(&mut self, into: &Buffer) -> bool {
+        let sender = mailbox().station(self.ticket.sender);
+        match self.entry().state() {
+            State::Ready => {
+                if self.source.is_none() {
+                    self.source = self.find_source(into);
+                }
+                if self.source.is_none() && self.entry().refuse() {
+                    sender.ring_bell();
+                }
+                self.source.is_some()
+            }
+            State::Logged
+                if !self.asked
+                    && self.unready_since.get_or_insert_with(Instant::now).elapsed() > BEFORE_ASKING =>
+            {
+                self.asked = true;
+                sender.asked.store(1, SeqCst);
+                sender.ring_bell();
+                false
+            }
+            State::Logged | State::Refused | State::Spilling => false,
+            _ => true,
+        }
+    }
+
+    fn find_source(&self, into: &Buffer) -> Option<(Buffer, Option<Arc<Import>>)> {
+        if self.ticket.sender == mailbox().place {
+            return Some((outbox::find(self.ticket.index)?.buffer.clone(), None));
+        }
+        let words = mailbox().source(self.ticket);
+        let import = match into.gpu() {
+            Some(gpu) => imports::map(gpu, self.ticket.sender, source::export(&words)),
+            None => imports::map(&imports::default_gpu()?, self.ticket.sender, source::export(&words)),
+        }?;
+        let (allocation, range) = (import.0.clone(), &import.0.range);
+        let layout = source::decode(&words, self.ticket.bytes, range.end - range.start)?;
+        Some((
+            Buffer { address: range.start, layout, home: Home::Device { allocation, within: true } },
+            Some(import),
+        ))
+    }
+
+    /// Claims the entry, or reads its spill. After this, [`Self::leg`] is all that is left.
+    pub fn take(&mut self, into: &Buffer) -> Result<()> {
+        let bytes = self.ticket.bytes.min(into.size());
+        self.claimed = self.source.is_some() && self.entry().claim();
+        if let Some((source, _)) = self.source.as_ref().filter(|_| self.claimed) {
+            if bytes > 0 && !into.is_all_on(source.gpu()) {
+                let staging = self.staging.insert(source.host_staging_for(bytes)?);
+                carry(Direction::Pack, &[Leg::whole(source, staging.spot()).part(0, bytes)])?;
+            }
+            return Ok(());
+        }
+        self.source = None;
+        while self.entry().state() == State::Spilling {
+            std::thread::yield_now();
+        }
+        if self.entry().state() != State::Spilled {
+            return Err(Error::new(
+                Class::Other,
+                "the sender's CUDA driver or memory failed before the data was sent",
+            ));
+        }
+        let staging = self.staging.insert(into.host_staging_for(bytes)?);
+        (mailbox().read_spill(self.ticket, staging.address(), bytes)).map_err(|cause| {
+            Error::new(Class::Other, format!("can't read a message from shared memory: {cause}"))
+        })
+    }
+
+    pub fn leg<'a>(&'a self, into: &'a Buffer) -> Option<Leg<'a>> {
+        let spot = match (&self.staging, &self.source) {
+            (Some(staging), _) => staging.spot(),
+            (None, source) => Spot::inside(&source.as_ref()?.0)?,
+        };
+        Some(Leg::whole(into, spot).part(0, self.ticket.bytes.min(into.size()))).filter(|leg| leg.bytes > 0)
+    }
+}
+
+/// Lets the sender go on.
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        let state = self.entry().state();
+        if state == State::Spilled {
+            mailbox().discard_spill(self.ticket);
+        }
+        if self.claimed || matches!(state, State::Spilled | State::Failed) {
+            self.entry().release(self.claimed);
+        }
+    }
+}

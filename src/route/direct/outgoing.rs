@@ -1,0 +1,131 @@
+//! One message that this rank offers for a peer to read.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::exports::{self, Terms};
+use super::outbox::{self, Room};
+use super::{CLOSED, mailbox, source};
+use crate::gpu;
+use crate::layout::{Bytes, Layout};
+use crate::mpi::Error;
+use crate::node::{self, Entry, Key, Place, Source};
+use crate::route::model;
+use crate::route::{Buffer, Leg, Staging};
+
+pub struct Outgoing {
+    pub(super) buffer: Buffer,
+    /// Where it is packed for the peer, if that can't read the buffer.
+    slab: Option<Staging>,
+    source: Source,
+    pub(super) room: Room,
+    /// Why its entry failed.
+    pub(super) error: OnceLock<Error>,
+    cancelled: AtomicBool,
+}
+
+/// How long a sender waits for its receiver before it spills.
+pub struct Patience {
+    /// While the receiver is itself waiting, perhaps for this sender.
+    pub if_stalled: Duration,
+    /// While it is computing, and likely to come. Spills are slow for both sides.
+    pub otherwise: Duration,
+}
+
+impl Outgoing {
+    /// `None` if the message has to take an ordinary route. Nothing is logged yet.
+    pub fn offer(buffer: &Buffer, peer: Place, key: Key, synchronous: bool) -> Option<Arc<Self>> {
+        let (mailbox, gpu) = (mailbox(), buffer.gpu().filter(|gpu| buffer.is_all_on(Some(gpu)))?);
+        let peer_gpu = mailbox.station(peer).gpu.load(Relaxed);
+        if peer_gpu == 0 || !node::accepts_tickets() || CLOSED.load(Relaxed) || !mailbox.may_log(peer, key) {
+            return None;
+        }
+        let room = outbox::reserve(peer, buffer.size(), synchronous)?;
+        let readable = buffer.plain_allocation().filter(|_| source::fits(&buffer.layout));
+        let in_place = |terms| {
+            let allocation = readable?;
+            let offset = buffer.address.wrapping_add_signed(buffer.layout.offset()) - allocation.range.start;
+            Some((None, source::encode(exports::slot(allocation, peer, terms)?, offset, &buffer.layout)))
+        };
+        let packed = || {
+            let slab = Staging::on_device(gpu, buffer.size())?;
+            let allocation = gpu::find_allocation(slab.address()).ok()??;
+            let (slot, offset) =
+                (exports::slot(&allocation, peer, Terms::Always)?, slab.address() - allocation.range.start);
+            Some((Some(slab), source::encode(slot, offset, &Layout::block(buffer.size()))))
+        };
+        let (slab, source) = if peer == mailbox.place {
+            (None, Source::default())
+        } else {
+            let suits = peer_gpu == gpu.device().ok()?.identity
+                || model::suits_remote_reads(buffer.size(), buffer.layout.mean_block());
+            let first = suits.then(|| in_place(Terms::IfReused { round: room.round })).flatten();
+            first.or_else(packed).or_else(|| in_place(Terms::IfAffordable))?
+        };
+        Some(Arc::new(Self {
+            buffer: buffer.clone(),
+            slab,
+            source,
+            room,
+            error: OnceLock::new(),
+            cancelled: AtomicBool::new(false),
+        }))
+    }
+
+    /// Logs it, unless an empty message has got in the way. Its ticket must follow before any other does.
+    pub fn log(self: &Arc<Self>, key: Key) -> bool {
+        let allowed = mailbox().may_log(self.room.peer, key);
+        if allowed {
+            mailbox().log(self.room.peer, self.room.index, key, self.buffer.size(), &self.source);
+            outbox::add(self);
+        }
+        allowed
+    }
+
+    pub fn entry(&self) -> Entry<'static> {
+        mailbox().entry(mailbox().place, self.room.index)
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    pub fn error(&self) -> Option<Error> {
+        self.error.get().cloned()
+    }
+
+    /// It has no room reserved to spill into, so it may spill only once its ticket is matched.
+    pub fn is_synchronous(&self) -> bool {
+        self.room.reserved == 0
+    }
+
+    /// A ticket can't be called back. But a wait after `MPI_Cancel` must not depend on the receiver, so it spills.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    pub fn receiver_is_stalled(&self) -> bool {
+        mailbox().station(self.room.peer).is_stalled()
+    }
+
+    pub fn patience(&self) -> Patience {
+        /// About what a spill manages.
+        const BYTES_A_MICROSECOND: Bytes = 2000;
+        let spill = Duration::from_micros(self.buffer.size() / BYTES_A_MICROSECOND);
+        Patience {
+            if_stalled: Duration::from_micros(100) + spill,
+            otherwise: Duration::from_millis(10) + 2 * spill,
+        }
+    }
+
+    /// What makes it ready to be read.
+    pub(super) fn leg(&self) -> Leg<'_> {
+        self.slab.as_ref().map_or(Leg::in_place(&self.buffer), |slab| Leg::whole(&self.buffer, slab.spot()))
+    }
+}
