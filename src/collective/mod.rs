@@ -13,6 +13,7 @@ pub mod window;
 
 use std::sync::Arc;
 
+use crate::mpi::abi::Family;
 use crate::mpi::collective::{Arguments, Form, Pattern};
 use crate::mpi::message::request_from;
 use crate::mpi::{Argument, Call, Class, Error, Result, abi};
@@ -62,7 +63,13 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     let handler = arguments.comm.into();
     match signature.form {
         Form::Nonblocking => request.store(cargo::start(Arc::new(goods), handler, start)?),
-        Form::Persistent => request.store(cargo::keep(Arc::new(goods), handler, start()?)),
+        Form::Persistent => {
+            // In several calls, MPICH 4.0 copies a rank's own block when the request is made, and never again.
+            if abi().family == Family::Mpich {
+                cargo::load(&goods)?;
+            }
+            request.store(cargo::keep(Arc::new(goods), handler, start()?))
+        }
         Form::Blocking => cargo::around(&goods, || call.invoke(words))?,
     }
     Ok(())

@@ -72,7 +72,7 @@ fn exchange(
     comm: &Communicator,
     share: Share,
 ) -> Result<Option<()>> {
-    let (form, request) = (arguments.signature.form, arguments.request());
+    let (Signature { pattern, shape, form, .. }, request) = (arguments.signature, arguments.request());
     if form == Form::Persistent && !pmpi!(Barrier_init).exists() {
         return Ok(None);
     }
@@ -87,7 +87,9 @@ fn exchange(
         None if form == Form::Nonblocking => return Ok(None),
         None => Private::make(comm.handle)?,
     };
-    let Some(twin) = private.comm else { return Ok(None) };
+    // MPICH 4.0 fills the blocks of repeated edges in reverse, in this call alone.
+    let disputed = private.repeats_edges && (pattern, shape) == (Pattern::NeighborAlltoall, Shape::Even);
+    let Some(twin) = private.comm.filter(|_| !disputed) else { return Ok(None) };
     let tag = if form == Form::Persistent { private.next_persistent_tag() } else { 0 };
     let members =
         members(arguments.signature, comm, (sent, received), Envelope { peer: Rank(0), tag, comm: twin });
@@ -124,7 +126,8 @@ fn members(
     let (receive, send) = (member(Role::Receive), member(Role::Send(Mode::Standard)));
     if let Some(with) = comm.neighbours().filter(|_| signature.pattern != Pattern::Alltoall) {
         let receives = with.sources.iter().copied().zip(received).map(receive);
-        return receives.chain(with.destinations.iter().copied().zip(sent.cycle()).map(send)).collect();
+        let sends = with.destinations.iter().copied().zip(sent.cycle()).map(send);
+        return receives.chain(sends).filter(|member| member.envelope.peer.0 != abi().proc_null).collect();
     }
     // Both ends of a pair know whether it has bytes. Each rank starts with its successor, to spread the load.
     let has_bytes =

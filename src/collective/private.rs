@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
+use rustc_hash::FxHashSet;
+
 use crate::mpi::attribute::Attribute;
-use crate::mpi::{self, Comm, Result};
+use crate::mpi::{self, Comm, Rank, Result, abi};
 use crate::topology;
 
 /// Libraries have few communicators to give (MPICH about 2,000), so most are left to the application.
@@ -20,6 +22,8 @@ static CACHE: Attribute<Comm, Private> = Attribute::new();
 pub struct Private {
     /// `None` if some rank had too many. Its errors are returned.
     pub comm: Option<Comm>,
+    /// Some rank has two edges from one neighbour.
+    pub repeats_edges: bool,
     persistent: AtomicU32,
 }
 
@@ -33,7 +37,9 @@ impl Private {
     pub fn make(comm: Comm) -> Result<Arc<Self>> {
         // A duplicate would run the application's attribute callbacks.
         let twin = comm.all(ALIVE.load(Relaxed) < MOST)?.then(|| comm.split_whole()).transpose()?;
-        let private = Arc::new(Self { comm: twin, persistent: AtomicU32::new(0) });
+        let facts = topology::Communicator::of(comm)?;
+        let distinct = facts.neighbours().map_or(Ok(true), |with| comm.all(are_distinct(&with.sources)))?;
+        let private = Arc::new(Self { comm: twin, repeats_edges: !distinct, persistent: AtomicU32::new(0) });
         if let Some(twin) = twin {
             ALIVE.fetch_add(1, Relaxed);
             twin.return_errors()?;
@@ -45,6 +51,11 @@ impl Private {
     pub fn next_persistent_tag(&self) -> c_int {
         (1 + self.persistent.fetch_add(1, Relaxed) % PERSISTENT_TAGS) as c_int
     }
+}
+
+fn are_distinct(ranks: &[Rank]) -> bool {
+    let mut seen = FxHashSet::default();
+    ranks.iter().all(|rank| rank.0 == abi().proc_null || seen.insert(*rank))
 }
 
 impl Drop for Private {
