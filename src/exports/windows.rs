@@ -1,4 +1,4 @@
-//! One-sided calls, which we can only check (MPI 4.1, chapter 12).
+//! Calls that we can only check: one-sided ones (MPI 4.1, chapter 12), and those on MPICH's streams.
 
 use std::ffi::c_int;
 
@@ -45,6 +45,24 @@ export!([Fetch_and_op] (
 export!([Compare_and_swap] (
     buf: Address, compared: Address, result: Address, datatype: Datatype, rank: Rank, place: i64, win: Win
 ) on win, Ordinary => |call| forward(call, &[buf, compared, result].map(|at| Data::new(at, 1, datatype)), &[]));
+
+/// MPICH's calls on its own streams. The words after the communicator are there only in some of them.
+macro_rules! stream_calls {
+    ($count:ty: $allreduce:ident, $($message:ident),*) => {
+        export!([$($message),*] as "MPIX_" (
+            buf: Address, count: $count, datatype: Datatype, rank: Rank, tag: c_int, comm: Comm, a: usize, b: usize,
+            c: usize
+        ) on comm, Ordinary => |call| forward(call, &[Data::new(buf, count, datatype)], &[]));
+
+        export!([$allreduce] as "MPIX_" (
+            buf: Address, result: Address, count: $count, datatype: Datatype, op: Op, comm: Comm
+        ) on comm, Ordinary => |call| forward(call, &[buf, result].map(|at| Data::new(at, count, datatype)), &[]));
+    };
+}
+stream_calls!(c_int: Allreduce_enqueue, Send_enqueue, Recv_enqueue, Isend_enqueue, Irecv_enqueue,
+    Stream_send, Stream_recv, Stream_isend, Stream_irecv);
+stream_calls!(i64: Allreduce_enqueue_c, Send_enqueue_c, Recv_enqueue_c, Isend_enqueue_c, Irecv_enqueue_c,
+    Stream_send_c, Stream_recv_c, Stream_isend_c, Stream_irecv_c);
 
 /// With `MPI_NO_OP`, the origin's buffer means nothing.
 fn operands(result_then_origin: &[Data; 2], op: Op) -> &[Data] {
