@@ -38,7 +38,7 @@ static void *reachable(const char *call, int takes_device_memory, const void *bu
                        MPI_Datatype type) {
     int (*get_attributes)(unsigned, const int *, void **, uintptr_t) =
         driver_function("cuPointerGetAttributes");
-    if (!get_attributes || count <= 0 || type == MPI_DATATYPE_NULL)
+    if (!get_attributes || buffer == MPI_IN_PLACE || count <= 0 || type == MPI_DATATYPE_NULL)
         return (void *)buffer;
     MPI_Count first_byte = 0, extent = 0;
     PMPI_Type_get_true_extent_x(type, &first_byte, &extent);
@@ -61,17 +61,92 @@ static void *reachable(const char *call, int takes_device_memory, const void *bu
     return (void *)((uintptr_t)buffer + alias_offset());
 }
 
+/* A collective's buffer. Counts and offsets are arrays of int or of MPI_Count. */
+typedef struct {
+    const void *counts, *offsets;
+    size_t count_size, offset_size;
+    const MPI_Datatype *types;
+    int typed; /* there is a type for each block, and offsets are in bytes */
+} Blocks;
+
+static MPI_Count number_at(const void *array, size_t size, int index) {
+    return size == sizeof(int) ? ((const int *)array)[index] : ((const MPI_Count *)array)[index];
+}
+
+/* As `reachable`. The first block with any data decides. */
+static void *reachable_blocks(const char *call, int takes_device_memory, const void *buffer, int count,
+                              Blocks blocks) {
+    for (int i = 0; buffer != MPI_IN_PLACE && blocks.counts && blocks.offsets && blocks.types && i < count;
+         i++) {
+        MPI_Count items = number_at(blocks.counts, blocks.count_size, i), lower, extent = 1;
+        MPI_Datatype type = blocks.types[blocks.typed ? i : 0];
+        if (items <= 0 || type == MPI_DATATYPE_NULL)
+            continue;
+        if (!blocks.typed)
+            PMPI_Type_get_extent_x(type, &lower, &extent);
+        MPI_Count offset = number_at(blocks.offsets, blocks.offset_size, i) * extent;
+        return (char *)reachable(call, takes_device_memory, (const char *)buffer + offset, items, type) -
+               offset;
+    }
+    return (void *)buffer;
+}
+
+/* How many blocks a rank has in each kind of buffer. One with none is never looked at. */
+static int peers(MPI_Comm comm) {
+    int inter = 0, count = 0;
+    if (comm != MPI_COMM_NULL) {
+        PMPI_Comm_test_inter(comm, &inter);
+        (inter ? PMPI_Comm_remote_size : PMPI_Comm_size)(comm, &count);
+    }
+    return count;
+}
+
+static int at_root(int root, MPI_Comm comm) {
+    int inter = 1, rank = MPI_ROOT;
+    if (comm != MPI_COMM_NULL)
+        PMPI_Comm_test_inter(comm, &inter);
+    if (!inter)
+        PMPI_Comm_rank(comm, &rank);
+    return root == rank ? peers(comm) : 0;
+}
+
+static int neighbours(MPI_Comm comm, int outward) {
+    int topology = MPI_UNDEFINED, rank, degrees[2] = {0, 0};
+    if (comm != MPI_COMM_NULL)
+        PMPI_Topo_test(comm, &topology);
+    if (topology == MPI_DIST_GRAPH) {
+        PMPI_Dist_graph_neighbors_count(comm, &degrees[0], &degrees[1], &(int){0});
+    } else if (topology == MPI_GRAPH) {
+        PMPI_Comm_rank(comm, &rank);
+        PMPI_Graph_neighbors_count(comm, rank, &degrees[outward]);
+    } else if (topology == MPI_CART) {
+        PMPI_Cartdim_get(comm, &degrees[outward]);
+        degrees[outward] *= 2;
+    }
+    return degrees[outward];
+}
+
+static int is_predefined(MPI_Op op) {
+    MPI_Op all[] = {MPI_MAX, MPI_MIN, MPI_SUM,  MPI_PROD, MPI_LAND,   MPI_BAND,
+                    MPI_LOR, MPI_BOR, MPI_LXOR, MPI_BXOR, MPI_MAXLOC, MPI_MINLOC};
+    int found = 0;
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        found |= op == all[i];
+    return found;
+}
+
 /* One row: a call's parameters, then the arguments with which it goes on to the library. */
-#define CALL(name, parameters, ...)                                                                          \
+#define CALL(...) CALL_AS(MPI_, __VA_ARGS__)
+#define CALL_AS(prefix, name, parameters, ...)                                                               \
     static int forward_##name parameters {                                                                   \
-        static __typeof__(PMPI_##name) *_Atomic next;                                                        \
-        const char *call = "MPI_" #name;                                                                     \
+        static __typeof__(forward_##name) *_Atomic next;                                                     \
+        const char *call = #prefix #name;                                                                    \
         if (!next)                                                                                           \
-            next = dlsym(RTLD_NEXT, "PMPI_" #name);                                                          \
+            next = dlsym(RTLD_NEXT, "P" #prefix #name);                                                      \
         return next(__VA_ARGS__);                                                                            \
     }                                                                                                        \
-    int MPI_##name parameters __attribute__((alias("forward_" #name)));                                      \
-    int PMPI_##name parameters __attribute__((alias("forward_" #name)));
+    int prefix##name parameters __attribute__((alias("forward_" #name)));                                    \
+    int P##prefix##name parameters __attribute__((alias("forward_" #name)));
 
 /* A buffer, count and datatype, as parameters (IN, OUT) and as arguments (ANY_MEMORY, HOST_MEMORY). */
 #define IN(data, Count) const void *data, Count data##_count, MPI_Datatype data##_type
@@ -128,8 +203,91 @@ static void *reachable(const char *call, int takes_device_memory, const void *bu
     SENDRECV(Isendrecv##suffix, Count, MPI_Request)                                                          \
     REPLACE(Isendrecv_replace##suffix, Count, MPI_Request)
 
-MPI_3_CALLS(, int)
+/* The three ways to describe a collective's buffer, each as parameters and as arguments. */
+#define EVEN(data, Count, Offset) void *data, Count data##_count, MPI_Datatype data##_type
+#define V(data, Count, Offset)                                                                               \
+    void *data, const Count data##_counts[], const Offset data##_offsets[], MPI_Datatype data##_type
+#define W(data, Count, Offset)                                                                               \
+    void *data, const Count data##_counts[], const Offset data##_offsets[], const MPI_Datatype data##_type[]
+#define PASS_EVEN(data, blocks, takes)                                                                       \
+    reachable(call, takes, data, (blocks) ? data##_count : 0, data##_type), data##_count, data##_type
+#define PASS_V(data, blocks, takes) PASS_BLOCKS(data, blocks, takes, &data##_type, 0)
+#define PASS_W(data, blocks, takes) PASS_BLOCKS(data, blocks, takes, data##_type, 1)
+#define PASS_BLOCKS(data, blocks, takes, types, typed)                                                       \
+    reachable_blocks(call, takes, data, blocks,                                                              \
+                     (Blocks){data##_counts, data##_offsets, sizeof *data##_counts, sizeof *data##_offsets,  \
+                              types, typed}),                                                                \
+        data##_counts, data##_offsets, data##_type
+
+#define LIST(...) __VA_ARGS__
 #if MPI_VERSION >= 4
+#define PERSISTENT_CALL CALL
+#else
+#define PERSISTENT_CALL(...) CALL_AS(MPIX_, __VA_ARGS__)
+#endif
+#define FORMS(name, nonblocking, suffix, parameters, ...)                                                    \
+    CALL(name##suffix, (LIST parameters, MPI_Comm comm), __VA_ARGS__, comm)                                  \
+    CALL(nonblocking##suffix, (LIST parameters, MPI_Comm comm, MPI_Request * request), __VA_ARGS__, comm,    \
+         request)                                                                                            \
+    PERSISTENT_CALL(name##_init##suffix,                                                                     \
+                    (LIST parameters, MPI_Comm comm, MPI_Info info, MPI_Request * request), __VA_ARGS__,     \
+                    comm, info, request)
+#define ROOTED(name, nonblocking, suffix, Count, Offset, SENT, sent_blocks, RECEIVED, blocks)                \
+    FORMS(name, nonblocking, suffix,                                                                         \
+          (const SENT(sent, Count, Offset), RECEIVED(data, Count, Offset), int root),                        \
+          PASS_##SENT(sent, sent_blocks, 1), PASS_##RECEIVED(data, blocks, 1), root)
+#define EXCHANGE(name, nonblocking, suffix, Count, Offset, SENT, sent_blocks, RECEIVED, blocks, takes)       \
+    FORMS(name, nonblocking, suffix, (const SENT(sent, Count, Offset), RECEIVED(data, Count, Offset)),       \
+          PASS_##SENT(sent, sent_blocks, 1), PASS_##RECEIVED(data, blocks, takes))
+/* Blocks that change places in one buffer are swapped by the CPU. */
+#define ALLTOALL(shape, suffix, Count, Offset, SHAPE, NeighbourOffset)                                       \
+    EXCHANGE(Alltoall##shape, Ialltoall##shape, suffix, Count, Offset, SHAPE, peers(comm), SHAPE,            \
+             peers(comm), sent != MPI_IN_PLACE)                                                              \
+    EXCHANGE(Neighbor_alltoall##shape, Ineighbor_alltoall##shape, suffix, Count, NeighbourOffset, SHAPE,     \
+             neighbours(comm, 1), SHAPE, neighbours(comm, 0), 1)
+#define GATHERS(shape, suffix, Count, Offset, SHAPE)                                                         \
+    ROOTED(Gather##shape, Igather##shape, suffix, Count, Offset, EVEN, root >= 0, SHAPE,                     \
+           at_root(root, comm))                                                                              \
+    ROOTED(Scatter##shape, Iscatter##shape, suffix, Count, Offset, SHAPE, at_root(root, comm), EVEN,         \
+           root >= 0)                                                                                        \
+    EXCHANGE(Allgather##shape, Iallgather##shape, suffix, Count, Offset, EVEN, 1, SHAPE, peers(comm), 1)     \
+    EXCHANGE(Neighbor_allgather##shape, Ineighbor_allgather##shape, suffix, Count, Offset, EVEN,             \
+             neighbours(comm, 1), SHAPE, neighbours(comm, 0), 1)
+
+/* Only these reductions take device memory. The others, like file I/O, get no alias and fault. */
+#define OPERANDS(Count) const void *sent, void *data, Count count, MPI_Datatype type, MPI_Op op
+#define OPERAND(data, used) reachable(call, is_predefined(op), data, (used) ? count : 0, type)
+#define REDUCTION(name, Count)                                                                               \
+    CALL(name, (OPERANDS(Count), MPI_Comm comm), OPERAND(sent, 1), OPERAND(data, 1), count, type, op, comm)
+#define ACCESS(name, Count, BUFFER)                                                                          \
+    CALL(name,                                                                                               \
+         (BUFFER(data, Count), int peer, MPI_Aint place, Count count, MPI_Datatype type, MPI_Win window),    \
+         ANY_MEMORY(data), peer, place, count, type, window)
+
+#define GROUP_CALLS(suffix, Count, Offset)                                                                   \
+    FORMS(Bcast, Ibcast, suffix, (OUT(data, Count), int root), PASS_EVEN(data, root != MPI_PROC_NULL, 1),    \
+          root)                                                                                              \
+    GATHERS(, suffix, Count, Offset, EVEN)                                                                   \
+    GATHERS(v, suffix, Count, Offset, V)                                                                     \
+    ALLTOALL(, suffix, Count, Offset, EVEN, Offset)                                                          \
+    ALLTOALL(v, suffix, Count, Offset, V, Offset)                                                            \
+    ALLTOALL(w, suffix, Count, Offset, W, MPI_Aint)                                                          \
+    CALL(Reduce##suffix, (OPERANDS(Count), int root, MPI_Comm comm), OPERAND(sent, root >= 0),               \
+         OPERAND(data, at_root(root, comm)), count, type, op, root, comm)                                    \
+    REDUCTION(Allreduce##suffix, Count)                                                                      \
+    REDUCTION(Scan##suffix, Count)                                                                           \
+    REDUCTION(Exscan##suffix, Count)                                                                         \
+    REDUCTION(Reduce_scatter_block##suffix, Count)                                                           \
+    ACCESS(Put##suffix, Count, IN)                                                                           \
+    ACCESS(Get##suffix, Count, OUT)                                                                          \
+    CALL(Win_create##suffix,                                                                                 \
+         (void *data, MPI_Aint data_bytes, Offset unit, MPI_Info info, MPI_Comm comm, MPI_Win *window),      \
+         PACKED(data), unit, info, comm, window)
+
+MPI_3_CALLS(, int)
+GROUP_CALLS(, int, int)
+#if MPI_VERSION >= 4
+GROUP_CALLS(_c, MPI_Count, MPI_Aint)
 MPI_4_CALLS(, int)
 MPI_3_CALLS(_c, MPI_Count)
 MPI_4_CALLS(_c, MPI_Count)
