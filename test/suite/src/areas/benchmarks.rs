@@ -10,6 +10,8 @@ use crate::output::Output;
 use crate::row::{Row, Verdict, custom};
 
 const HALO: &str = "bench-halo-exchange 2 12 10 8 --quantities 2";
+const HALO_BY_NEIGHBOURS: &str = "bench-halo-exchange 2 12 10 8 --quantities 2 --mode neighbor";
+const ALLTOALL: &str = "bench-mpi-alltoall --max-bytes 256KiB --samples 1";
 const PACK: &str = "bench-mpi-pack --set all --max-bytes 64KiB --samples 1";
 const PINGPONG_1D: &str = "bench-mpi-pingpong-1d --max-bytes 64KiB --samples 1";
 const PINGPONG_ND: &str = "bench-mpi-pingpong-nd --max-bytes 64KiB --samples 1";
@@ -83,13 +85,17 @@ pub fn rows() -> Vec<Row> {
         with_us("halo_exchange_on_1_rank", HALO, 1),
         with_us("halo_exchange_on_2_ranks", HALO, 2).everywhere(),
         with_us("halo_exchange_on_8_ranks", HALO, 8),
+        with_us("halo_exchange_by_neighbours", HALO_BY_NEIGHBOURS, 4),
         without_us("halo_exchange", HALO, 2),
         with_lost_data("halo_exchange", HALO),
         with_lost_data("pack", PACK),
     ];
-    for (name, command, ranks) in
-        [("pack", PACK, 1), ("pingpong_1d", PINGPONG_1D, 2), ("pingpong_nd", PINGPONG_ND, 2)]
-    {
+    for (name, command, ranks) in [
+        ("pack", PACK, 1),
+        ("pingpong_1d", PINGPONG_1D, 2),
+        ("pingpong_nd", PINGPONG_ND, 2),
+        ("alltoall", ALLTOALL, 3),
+    ] {
         rows.extend([with_us(name, command, ranks), without_us(name, command, ranks)]);
     }
     rows

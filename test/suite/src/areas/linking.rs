@@ -13,14 +13,19 @@ use crate::row::{Row, Verdict, case, cases, custom};
 
 const PROFILER: Preload = Preload::Source("test/mpi/preload/profiler.c");
 
-fn exports_only_its_interface(_: &Mpi) -> Result<Verdict> {
+pub fn exported_symbols() -> Result<BTreeSet<String>> {
     let table = host::stdout_of(Command::new("nm").args(["--dynamic", "--defined-only", &host::library()]))?;
-    let symbols: BTreeSet<_> = table.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    Ok(table.lines().filter_map(|line| line.split(' ').next_back()).map(String::from).collect())
+}
+
+fn exports_only_its_interface(_: &Mpi) -> Result<Verdict> {
+    let symbols = exported_symbols()?;
     for symbol in &symbols {
-        let ours = ["MPI_", "PMPI_", "MPIX_", "tempi_"].iter().any(|prefix| symbol.starts_with(prefix));
+        let ours =
+            ["MPI_", "PMPI_", "MPIX_", "PMPIX_", "tempi_"].iter().any(|prefix| symbol.starts_with(prefix));
         ensure!(ours, "{symbol} is exported");
         // Fortran bindings call the second name.
-        let paired = !symbol.starts_with("MPI_") || symbols.contains(format!("P{symbol}").as_str());
+        let paired = !symbol.starts_with("MPI") || symbols.contains(format!("P{symbol}").as_str());
         ensure!(paired, "{symbol} is exported without P{symbol}");
     }
     ensure!(symbols.contains("MPI_Send"), "MPI_Send is not exported");

@@ -17,8 +17,11 @@ mod benchmarks;
 mod bursts;
 mod call_errors;
 mod calls;
+mod collectives;
 mod corners;
+mod coverage;
 mod errors;
+mod files;
 mod fortran;
 mod guest;
 mod knobs;
@@ -35,6 +38,7 @@ mod slabs;
 mod streams;
 mod stress;
 mod threads;
+mod windows;
 
 areas! {
     applications,
@@ -42,8 +46,11 @@ areas! {
     bursts,
     call_errors,
     calls,
+    collectives,
     corners,
+    coverage,
     errors,
+    files,
     fortran,
     guest,
     knobs,
@@ -60,4 +67,5 @@ areas! {
     streams,
     stress,
     threads,
+    windows,
 }
