@@ -4,20 +4,22 @@ mod common;
 
 use clap::{Parser, ValueEnum};
 use common::catalogue::{self, KIB, MIB};
+use common::floor::FloorChoice;
 use common::session::{Options, Session};
 use common::shape::Shape;
 use std::process::ExitCode;
 
 /// Time strided messages between two ranks, one way, and print CSV
 ///
-/// In device memory the floor is a one-shot copy through pinned memory. In host memory it is the MPI
-/// library's own MPI_Send and MPI_Recv.
+/// In host memory the floor is the MPI library's own MPI_Send and MPI_Recv.
 #[derive(Parser)]
 #[command(name = env!("CARGO_BIN_NAME"), version)]
 struct Arguments {
     /// Which shapes to time
     #[arg(long, default_value = "all")]
     set: Set,
+    #[command(flatten)]
+    floor: FloorChoice,
     #[command(flatten)]
     options: Options,
 }
@@ -53,5 +55,7 @@ fn main() -> ExitCode {
         Set::Sweep => sweep(),
         Set::All => targets().into_iter().chain(sweep()).collect(),
     };
-    Session::main(&arguments.options, |session, report| common::pingpong::run(session, report, shapes))
+    Session::main(&arguments.options, |session, report| {
+        common::pingpong::run(session, report, arguments.floor.floor, shapes)
+    })
 }

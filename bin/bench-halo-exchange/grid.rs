@@ -19,6 +19,8 @@ pub struct Direction {
     pub from: usize,
     pub interior: Vec<Axis>,
     pub ghosts: Vec<Axis>,
+    /// What fills the ghosts, in the array of `from`.
+    pub source: Vec<Axis>,
 }
 
 pub struct Grid {
@@ -44,8 +46,7 @@ impl Grid {
         )?;
         let cells: usize = (0..3).map(|axis| global[axis].div_ceil(parts[axis]) + 2 * radius).product();
         usage(u32::try_from(cells).is_ok(), format!("{cells} cells are too many for one rank"))?;
-        let position = [rank / (parts[1] * parts[2]), rank / parts[2] % parts[1], rank % parts[2]];
-        Ok(Self { global, parts, position, radius })
+        Ok(Self { global, parts, position: position(rank, parts), radius })
     }
 
     /// This rank's array, ghosts included.
@@ -90,6 +91,13 @@ impl Grid {
     }
 
     fn direction(&self, step: [isize; 3]) -> Direction {
+        let ((interior, ghosts), from) = (self.regions(step), self.neighbour(step.map(|step| -step)));
+        let (source, _) = Self { position: position(from, self.parts), ..*self }.regions(step);
+        Direction { to: self.neighbour(step), from, interior, ghosts, source }
+    }
+
+    /// What is sent along `step`, and the ghosts that are filled from behind.
+    fn regions(&self, step: [isize; 3]) -> (Vec<Axis>, Vec<Axis>) {
         let radius = self.radius;
         let regions = self.padded().into_iter().zip(step).map(|(size, step)| {
             let end = size - radius;
@@ -100,8 +108,7 @@ impl Grid {
             };
             (Axis { size, part: interior }, Axis { size, part: ghosts })
         });
-        let (interior, ghosts) = regions.unzip();
-        Direction { to: self.neighbour(step), from: self.neighbour(step.map(|step| -step)), interior, ghosts }
+        regions.unzip()
     }
 
     fn neighbour(&self, step: [isize; 3]) -> usize {
@@ -110,6 +117,10 @@ impl Grid {
             rank * parts + (self.position[axis] + parts).wrapping_add_signed(step[axis]) % parts
         })
     }
+}
+
+fn position(rank: usize, parts: Triple) -> Triple {
+    [rank / (parts[1] * parts[2]), rank / parts[2] % parts[1], rank % parts[2]]
 }
 
 /// Each prime factor of `ranks`, largest first, cuts whichever axis is then the longest.

@@ -3,11 +3,13 @@
 use crate::common::buffer::{Buffer, Output};
 use crate::common::datatype::{Axis, Constructor, Scalar};
 use crate::common::floor::Direction as Way;
-use crate::common::mpi::{Exchange, Transfer};
+use crate::common::gpu::Gpu;
+use crate::common::ipc::Shared;
+use crate::common::mpi::{Entry, Exchange, Transfer};
 use crate::common::session::Session;
 use crate::common::shape::Strided;
 use crate::common::timer::Operation;
-use crate::fused::{self, Region};
+use crate::fused::{self, Pair, Region};
 use crate::grid::{CELL, Direction};
 use anyhow::Result;
 
@@ -41,11 +43,30 @@ impl<'a> Halo<'a> {
         Ok(Exchange { receives: self.subarrays(RECEIVING)?, sends: self.subarrays(SENDING)? })
     }
 
-    pub fn by_hand(self, wire: &'a Wire<'a>, messages: Messages) -> Result<Operation<'a>> {
+    pub fn by_hand(self, wire: &'a Wire<'a>, messages: Messages, entry: Entry) -> Result<Operation<'a>> {
         let (mut pack, sends) = self.packed(SENDING, &wire.outgoing, Way::Pack, messages)?;
         let (mut unpack, receives) = self.packed(RECEIVING, &wire.incoming, Way::Unpack, messages)?;
-        let mut requests = self.session.mpi.requests(Exchange { receives, sends });
+        let mut requests = self.session.mpi.requests(Exchange { receives, sends }).through(entry);
         Ok(Box::new(move || requests.run(&mut pack).and_then(|()| unpack())))
+    }
+
+    /// The neighbours' copies of each field, unless some rank can't map them.
+    pub fn share(self, gpu: &'a Gpu) -> Result<Option<Vec<Shared<'a>>>> {
+        let sources: Vec<_> = self.directions.iter().map(|direction| direction.from).collect();
+        self.fields.iter().map(|field| Shared::map(&self.session.mpi, gpu, &field.buffer, &sources)).collect()
+    }
+
+    /// One barrier says that every field is ready, and another that every field has been read.
+    pub fn through_ipc(self, gpu: &'a Gpu, shared: &'a [Shared]) -> Result<Operation<'a>> {
+        let mut pairs = vec![];
+        for Direction { from, source, ghosts, .. } in self.directions {
+            pairs.extend(self.fields.iter().zip(shared).map(|(field, shared)| Pair {
+                from: (shared.of(*from), Strided::subarray(source, CELL)),
+                to: (&field.buffer, Strided::subarray(ghosts, CELL)),
+            }));
+        }
+        let (mpi, mut copy) = (&self.session.mpi, fused::copy_directly(gpu, &pairs)?);
+        Ok(Box::new(move || mpi.barrier().and_then(|()| copy()).and_then(|()| mpi.barrier())))
     }
 
     fn subarrays(self, end: End) -> Result<Vec<Transfer<'a>>> {

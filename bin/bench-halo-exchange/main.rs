@@ -10,6 +10,10 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 use common::buffer::{Buffer, Memory, Output};
+use common::floor::{FloorChoice, Transport};
+use common::gpu::Gpu;
+use common::ipc::Shared;
+use common::mpi::Entry;
 use common::probe::BlockCost;
 use common::report::{Case, Report};
 use common::session::{Options, Session, usage};
@@ -51,6 +55,8 @@ struct Arguments {
     #[arg(long, default_value = "isend", value_delimiter = ',')]
     mode: Vec<Mode>,
     #[command(flatten)]
+    floor: FloorChoice,
+    #[command(flatten)]
     options: Options,
 }
 
@@ -58,7 +64,7 @@ fn one_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
     /// MPI_Irecv, MPI_Isend and MPI_Waitall of a subarray for each neighbour and quantity
     Isend,
@@ -74,6 +80,8 @@ enum Mode {
     ByHandDevice,
     /// by-hand-device, with as many messages as isend
     ByHandDeviceSplit,
+    /// One kernel that reads the neighbours' fields through CUDA IPC, between two barriers
+    ByHandIpc,
 }
 
 impl Mode {
@@ -89,32 +97,58 @@ impl Mode {
         matches!(self, Self::ByHandDevice | Self::ByHandDeviceSplit)
     }
 
-    /// `wire` keeps the buffers of a mode that packs by hand.
-    fn prepare<'a>(self, halo: Halo<'a>, wire: Option<&'a Wire<'a>>) -> Result<Operation<'a>> {
+    fn prepare<'a>(self, halo: Halo<'a>, means: &'a Means<'a>, entry: Entry) -> Result<Contender<'a>> {
         let mpi = &halo.session.mpi;
-        Ok(match (self, wire) {
-            (Self::ByHand | Self::ByHandDevice, Some(wire)) => halo.by_hand(wire, Messages::PerNeighbour)?,
-            (_, Some(wire)) => halo.by_hand(wire, Messages::PerNeighbourAndQuantity)?,
-            (Self::Neighbor, None) => Box::new(mpi.neighbor_alltoallw(halo.with_datatypes()?)?),
-            (Self::Persistent, None) => {
+        let operation: Operation = match (self, means) {
+            (_, Means::Mappings(gpu, shared)) => halo.through_ipc(gpu, shared)?,
+            (Self::ByHand | Self::ByHandDevice, Means::Wire(wire)) => {
+                halo.by_hand(wire, Messages::PerNeighbour, entry)?
+            }
+            (_, Means::Wire(wire)) => halo.by_hand(wire, Messages::PerNeighbourAndQuantity, entry)?,
+            (Self::Neighbor, Means::Datatypes) => Box::new(mpi.neighbor_alltoallw(halo.with_datatypes()?)?),
+            (Self::Persistent, Means::Datatypes) => {
                 let mut requests = mpi.requests(halo.with_datatypes()?).into_persistent()?;
                 Box::new(move || requests.run())
             }
-            (_, None) => {
+            (_, Means::Datatypes) => {
                 let mut requests = mpi.requests(halo.with_datatypes()?);
                 Box::new(move || requests.run(|| Ok(())))
             }
-        })
+        };
+        Ok(Contender { name: self.name(), outputs: halo.fields, operation })
     }
 
-    fn wire(self, session: &Session, bytes: usize) -> Result<Option<Wire<'_>>> {
-        let memory = match session.device() {
-            _ if self.uses_datatypes() => return Ok(None),
+    /// `None` if the mode needs CUDA IPC, and that is refused.
+    fn means(self, halo: Halo, bytes: usize) -> Result<Option<Means>> {
+        let memory = match halo.session.device() {
+            _ if self.uses_datatypes() => return Ok(Some(Means::Datatypes)),
+            Some(gpu) if self == Self::ByHandIpc => {
+                return Ok(halo.share(gpu)?.map(|shared| Means::Mappings(gpu, shared)));
+            }
             Some(gpu) if !self.uses_device_wire() => Memory::Pinned(gpu),
-            _ => session.memory(),
+            _ => halo.session.memory(),
         };
-        Ok(Some(Wire { outgoing: Buffer::blank(memory, bytes)?, incoming: Buffer::blank(memory, bytes)? }))
+        let (outgoing, incoming) = (Buffer::blank(memory, bytes)?, Buffer::blank(memory, bytes)?);
+        Ok(Some(Means::Wire(Wire { outgoing, incoming })))
     }
+}
+
+/// What a mode holds while it is timed.
+enum Means<'a> {
+    Datatypes,
+    Wire(Wire<'a>),
+    Mappings(&'a Gpu, Vec<Shared<'a>>),
+}
+
+/// The mode that is the floor of those that use datatypes in device memory.
+fn floor(halo: Halo, transport: Transport, bytes: usize) -> Result<Option<(Mode, Means)>> {
+    let modes: &[Mode] = match transport {
+        _ if halo.session.device().is_none() => &[],
+        Transport::Direct => &[Mode::ByHandIpc, Mode::ByHand],
+        Transport::Oneshot => &[Mode::ByHand],
+    };
+    let possible = |mode: &Mode| Some(mode.means(halo, bytes).transpose()?.map(|means| (*mode, means)));
+    modes.iter().find_map(possible).transpose()
 }
 
 fn main() -> ExitCode {
@@ -126,8 +160,11 @@ fn main() -> ExitCode {
 fn run(session: &Session, report: &mut Report, arguments: &Arguments) -> Result<()> {
     let &Arguments { x, y, z, per_rank, radius, quantities, .. } = arguments;
     let mpi = &session.mpi;
-    let wants_device = arguments.mode.iter().any(|mode| mode.uses_device_wire());
-    usage(session.device().is_some() || !wants_device, "the by-hand-device modes need device memory")?;
+    let wants_device = arguments.mode.iter().any(|&mode| mode.uses_device_wire() || mode == Mode::ByHandIpc);
+    usage(
+        session.device().is_some() || !wants_device,
+        "the by-hand-device and by-hand-ipc modes need device memory",
+    )?;
     let grid = Grid::new([z, y, x], per_rank, radius, mpi.rank, mpi.ranks)?;
     let directions = grid.directions();
 
@@ -151,10 +188,14 @@ fn run(session: &Session, report: &mut Report, arguments: &Arguments) -> Result<
         .collect::<Result<_>>()?;
     let halo = Halo { session, directions: &directions, fields: &fields };
     for mode in modes {
-        let (operation, wire) = (mode.name(), mode.wire(session, own_bytes)?);
-        let subject = Contender::new(&operation, &fields, mode.prepare(halo, wire.as_ref())?);
-        let case = Case { name: &name, operation: &operation, bytes, blocks, legs: 1 };
-        report.time(&case, (!(hopeless && mode.uses_datatypes())).then_some(subject), vec![])?;
+        let skipped = hopeless && mode.uses_datatypes();
+        let means = if skipped { None } else { mode.means(halo, own_bytes)? };
+        let floor = if mode.uses_datatypes() { floor(halo, arguments.floor.floor, own_bytes)? } else { None };
+        let subject =
+            means.as_ref().map(|means| mode.prepare(halo, means, Entry::Application)).transpose()?;
+        let floors = floor.iter().map(|(mode, means)| mode.prepare(halo, means, Entry::Library));
+        let case = Case { name: &name, operation: &mode.name(), bytes, blocks, legs: 1 };
+        report.time(&case, subject, floors.collect::<Result<_>>()?)?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ pub const UNWRITTEN: u8 = 0x5a;
 /// What lies between the blocks of a source.
 pub const SOURCE_GAP: u8 = 0x33;
 /// Each end of a buffer has a margin, which shows stray writes and lets a kernel read whole aligned words.
-const MARGIN: usize = 256;
+pub const MARGIN: usize = 256;
 const PAGE: usize = 4096;
 /// Fills and checks go through a scratch area that stays in the cache.
 const PIECE: usize = 4 << 20;
@@ -60,6 +60,12 @@ impl<'a> Buffer<'a> {
 
     pub fn at(&self, offset: usize) -> Place<'_> {
         Place { buffer: self, offset }
+    }
+
+    pub fn contents(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len];
+        self.read(MARGIN, &mut bytes)?;
+        Ok(bytes)
     }
 
     fn allocate(memory: Memory<'a>, len: usize) -> Result<Self> {

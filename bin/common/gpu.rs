@@ -1,8 +1,8 @@
 //! The programs' own use of a GPU: a context, memory, and kernels on one stream.
 
 use super::driver::{
-    CU_STREAM_NON_BLOCKING, CUDA_SUCCESS, CUcontext, CUfunction, CUmodule, CUstream, DevicePointer, Driver,
-    Failure, Status, driver_calls,
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CU_STREAM_NON_BLOCKING, CUDA_SUCCESS, CUcontext, CUfunction,
+    CUipcMemHandle, CUmodule, CUstream, DevicePointer, Driver, Failure, Status, driver_calls,
 };
 use anyhow::{Context, Result, ensure};
 use std::cell::RefCell;
@@ -27,6 +27,8 @@ driver_calls! {
         cuMemcpyDtoH_v2(to: *mut c_void, from: DevicePointer, bytes: usize);
     }
 }
+
+pub type IpcHandle = [u64; 8];
 
 /// A file of kernels.
 pub struct Ptx {
@@ -110,6 +112,29 @@ impl Gpu {
     pub unsafe fn download(&self, to: &mut [u8], from: DevicePointer) -> Result<()> {
         // SAFETY: passed on to the caller.
         Ok(unsafe { self.application.cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from, to.len()) }?)
+    }
+
+    pub fn export(&self, allocation: DevicePointer) -> Result<IpcHandle> {
+        let mut handle = CUipcMemHandle([0; 8]);
+        // SAFETY: the result goes to a live variable.
+        unsafe { self.driver.cuIpcGetMemHandle(&mut handle, allocation) }?;
+        Ok(handle.0)
+    }
+
+    pub fn import(&self, handle: IpcHandle) -> Result<DevicePointer> {
+        let (handle, mut pointer) = (CUipcMemHandle(handle), 0);
+        // SAFETY: the result goes to a live variable, and the driver checks the handle.
+        unsafe {
+            self.driver.cuIpcOpenMemHandle_v2(&mut pointer, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+        }?;
+        Ok(pointer)
+    }
+
+    /// # Safety
+    /// `pointer` must come from [`Self::import`], and never be used again.
+    pub unsafe fn close(&self, pointer: DevicePointer) {
+        // SAFETY: passed on to the caller.
+        let _ = unsafe { self.driver.cuIpcCloseMemHandle(pointer) };
     }
 
     pub fn kernel(&self, ptx: &Ptx, name: &str) -> Result<CUfunction> {

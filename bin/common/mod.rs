@@ -12,6 +12,7 @@ pub mod catalogue;
 pub mod datatype;
 pub mod floor;
 pub mod gpu;
+pub mod ipc;
 pub mod launcher;
 pub mod mpi;
 pub mod pingpong;

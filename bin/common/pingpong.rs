@@ -1,7 +1,9 @@
 //! One-way times of `MPI_Send` and `MPI_Recv` between two ranks.
 
 use super::buffer::{Buffer, Memory, Output};
-use super::floor::{self, Direction, Job};
+use super::floor::{self, Direction, Job, Transport};
+use super::gpu::Gpu;
+use super::ipc::{Remote, Shared};
 use super::mpi::{Entry, Mpi};
 use super::probe::BlockCost;
 use super::report::{Case, Report};
@@ -11,15 +13,26 @@ use super::timer::Contender;
 use anyhow::Result;
 use std::slice;
 
-pub fn run(session: &Session, report: &mut Report, shapes: impl IntoIterator<Item = Shape>) -> Result<()> {
+pub fn run(
+    session: &Session,
+    report: &mut Report,
+    floor: Transport,
+    shapes: impl IntoIterator<Item = Shape>,
+) -> Result<()> {
     let ranks = session.mpi.ranks;
     usage(ranks == 2, format!("this needs 2 ranks, not {ranks}: start it with mpirun -n 2"))?;
     let cost = BlockCost::of_sending(session)?;
     let mut selected = shapes.into_iter().filter(|shape| session.selects(&shape.name, shape.bytes()));
-    selected.try_for_each(|shape| time(session, report, &shape, &cost))
+    selected.try_for_each(|shape| time(session, report, &shape, floor, &cost))
 }
 
-fn time(session: &Session, report: &mut Report, shape: &Shape, cost: &BlockCost) -> Result<()> {
+fn time(
+    session: &Session,
+    report: &mut Report,
+    shape: &Shape,
+    floor: Transport,
+    cost: &BlockCost,
+) -> Result<()> {
     let (mpi, memory) = (&session.mpi, session.memory());
     let (source, destination) = (shape.source(memory, mpi.rank)?, shape.destination(memory, peer(mpi))?);
     let (outgoing, incoming) = (&shape.message(mpi, &source)?, &shape.message(mpi, &destination.buffer)?);
@@ -32,15 +45,49 @@ fn time(session: &Session, report: &mut Report, shape: &Shape, cost: &BlockCost)
             )
         })
     };
-    let pinned = session.device().map(|gpu| Buffer::blank(Memory::Pinned(gpu), shape.bytes())).transpose()?;
-    let floor = match &pinned {
-        Some(pinned) => one_shot(session, shape, &source, pinned, &destination)?,
-        None => through("library", Entry::Library),
+    let shared = match session.device() {
+        Some(gpu) if floor == Transport::Direct => Shared::map(mpi, gpu, &source, &[peer(mpi)])?,
+        _ => None,
+    };
+    let wire;
+    let floor = match (session.device(), &shared) {
+        (Some(gpu), Some(shared)) => {
+            wire = Buffer::blank(Memory::Host, 1)?;
+            direct(mpi, gpu, shape, shared.of(peer(mpi)), &wire, &destination)?
+        }
+        (Some(gpu), None) => {
+            wire = Buffer::blank(Memory::Pinned(gpu), shape.bytes())?;
+            one_shot(session, shape, &source, &wire, &destination)?
+        }
+        (None, _) => through("library", Entry::Library),
     };
     let blocks = shape.count_blocks();
     let subject = (!cost.is_hopeless(blocks)).then(|| through("MPI", Entry::Application));
     let case = Case { name: &shape.name, operation: "one-way", bytes: shape.bytes(), blocks, legs: 2 };
     report.time(&case, subject, vec![floor])
+}
+
+/// A host message says that the source is ready, our own kernel reads it, and another message releases it.
+fn direct<'a>(
+    mpi: &'a Mpi,
+    gpu: &'a Gpu,
+    shape: &Shape,
+    source: Remote<'a>,
+    signal: &'a Buffer,
+    destination: &'a Output,
+) -> Result<Contender<'a>> {
+    let mut copy =
+        in_turn(mpi, || floor::fastest(floor::direct_variants(gpu, shape, source, &destination.buffer)?))?;
+    let signal = mpi.bytes(signal.at(0), signal.len())?;
+    Ok(Contender::new("direct", slice::from_ref(destination), move || {
+        let tell = || mpi.send(Entry::Library, &signal, peer(mpi));
+        let hear = || mpi.receive(Entry::Library, &signal, peer(mpi));
+        round_trip(
+            mpi,
+            || tell().and_then(|()| hear()),
+            || hear().and_then(|()| (copy.operation)()).and_then(|()| tell()),
+        )
+    }))
 }
 
 /// Our own kernel into pinned memory, a message of bytes, and our own kernel out.

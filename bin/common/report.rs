@@ -4,6 +4,7 @@ use super::session::Session;
 use super::timer::{Contender, Timing};
 use anyhow::Result;
 use std::io::{Stdout, stdout};
+use std::time::Duration;
 
 const COLUMNS: [&str; 12] = [
     "case",
@@ -25,7 +26,7 @@ pub struct Case<'a> {
     pub operation: &'a str,
     pub bytes: usize,
     pub blocks: usize,
-    /// What the time of a call is divided by: 2 for a round trip.
+    /// What the time of a call is divided by, such as 2 for a round trip.
     pub legs: u32,
 }
 
@@ -59,6 +60,12 @@ impl<'a> Report<'a> {
         }
         let mut floors = contenders.iter().zip(&timings).skip(first_floor);
         floors.try_for_each(|(floor, timing)| self.print(case, subject, &floor.name, Some(timing)))
+    }
+
+    /// A row for something that happens only once.
+    pub fn once(&mut self, case: &Case, time: Duration) -> Result<()> {
+        let seconds = self.session.mpi.max_over_ranks(time.as_secs_f64())?;
+        self.print(case, Some(&Timing { seconds, samples: 1, correct: true }), "", None)
     }
 
     fn print(

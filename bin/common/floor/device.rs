@@ -4,9 +4,10 @@ use super::{Direction, Job};
 use crate::common::buffer::{Buffer, Memory};
 use crate::common::driver::DevicePointer;
 use crate::common::gpu::{Gpu, Ptx, THREADS};
+use crate::common::ipc::Remote;
 use crate::common::shape::{PARTICLE_EXTENT, PARTICLE_FIELDS, Pattern, Repeat, Shape, Strided};
 use crate::common::timer::Contender;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use std::ops::Range;
 
 const KERNELS: Ptx = Ptx { name: "floors", text: include_str!("kernels.ptx") };
@@ -57,6 +58,16 @@ impl Arguments {
         self.loops[..loops.len()].copy_from_slice(loops);
         Self { items: items as u32, depth: loops.len() as u32, ..self }
     }
+
+    /// Each row of `pattern` is so many items, `stride` bytes apart.
+    fn over_rows(self, pattern: &Strided, items: usize, stride: usize) -> Self {
+        let innermost = (items > 1 || pattern.repeats.is_empty()).then(|| Loop::new(items, stride as isize));
+        let outer = pattern.repeats.iter().map(|repeat| Loop::new(repeat.count, repeat.stride));
+        self.over(
+            pattern.bytes() / pattern.row * items,
+            &innermost.into_iter().chain(outer).collect::<Vec<_>>(),
+        )
+    }
 }
 
 struct Variants<'a> {
@@ -83,17 +94,33 @@ pub fn variants<'a>(gpu: &'a Gpu, shape: &Shape, job: Job<'a>) -> Result<Vec<Con
     Ok(variants.found)
 }
 
+/// The kernels that copy `shape` straight from another rank's buffer into `to`.
+pub fn direct_variants<'a>(
+    gpu: &'a Gpu,
+    shape: &Shape,
+    from: Remote<'a>,
+    to: &'a Buffer,
+) -> Result<Vec<Contender<'a>>> {
+    let Pattern::Strided(pattern) = &shape.pattern else { bail!("{} has no direct floor", shape.name) };
+    assert!(i32::try_from(shape.span()).is_ok() && shape.span() <= from.len.min(to.len()));
+    let base = Arguments {
+        scattered: to.at(pattern.offset).device_pointer(),
+        packed: from.start + pattern.offset as u64,
+        ..Arguments::default()
+    };
+    let (mut variants, width) =
+        (Variants { gpu, bytes: shape.bytes(), base, found: vec![] }, word_width(pattern));
+    variants.flat(&format!("mirrored{width}"), base.over_rows(pattern, pattern.row / width, width), &[])?;
+    Ok(variants.found)
+}
+
 impl Variants<'_> {
     fn strided(&mut self, pattern: &Strided) -> Result<()> {
         let Strided { offset, row, ref repeats } = *pattern;
-        let width = common_width(repeats.iter().map(|repeat| repeat.stride as usize).chain([offset, row]));
+        let width = word_width(pattern);
         let base = Arguments { scattered: self.base.scattered + offset as u64, row: row as u32, ..self.base };
-        let outer = || repeats.iter().map(|repeat| Loop::new(repeat.count, repeat.stride));
-        let rows_of = |items: usize, stride: usize| {
-            let innermost = (items > 1 || repeats.is_empty()).then(|| Loop::new(items, stride as isize));
-            base.over(self.bytes / row * items, &innermost.into_iter().chain(outer()).collect::<Vec<_>>())
-        };
-        let (words, shifted) = (rows_of(row / width, width), rows_of(row.div_ceil(WIDEST) + 1, 0));
+        let words = base.over_rows(pattern, row / width, width);
+        let shifted = base.over_rows(pattern, row.div_ceil(WIDEST) + 1, 0);
         self.flat(&format!("strided{width}"), words, &[])?;
         if width < WIDEST && row >= 2 * WIDEST {
             self.flat("shifted", shifted, &[])?;
@@ -180,6 +207,10 @@ fn runs(blocks: &[Range<usize>], width: usize, max_words: usize) -> Vec<[u32; 4]
         }
     }
     runs
+}
+
+fn word_width(Strided { offset, row, repeats }: &Strided) -> usize {
+    common_width(repeats.iter().map(|repeat| repeat.stride as usize).chain([*offset, *row]))
 }
 
 /// The widest word that divides all of `sizes`.

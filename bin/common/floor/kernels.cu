@@ -79,6 +79,19 @@ template <class Word, class Shape> struct Aligned {
     __device__ void store() const { *to = value; }
 };
 
+// One word between two buffers of the same shape. `packed` is the source.
+template <class Word> struct Mirrored {
+    Word value, *to;
+
+    __device__ void load(const Copy &copy, unsigned index) {
+        int offset = Strided::offset(copy, index);
+        value = *(Word *)(copy.packed + offset);
+        to = (Word *)(copy.scattered + offset);
+    }
+
+    __device__ void store() const { *to = value; }
+};
+
 static __device__ Word8 funnel(Word8 low, Word8 high, unsigned bits) {
     return low >> bits | high << 1 << (63 - bits);
 }
@@ -209,6 +222,7 @@ template <class Word> static __device__ void move_tile(const Copy &copy) {
 #define WORD_KERNELS(width)                                                                                  \
     FLAT_KERNELS(strided##width, Aligned<Word##width, Strided>)                                              \
     FLAT_KERNELS(listed##width, Aligned<Word##width, Listed>)                                                \
+    FLAT_KERNELS(mirrored##width, Mirrored<Word##width>)                                                     \
     KERNEL(runs##width, move_runs<Word##width>)                                                              \
     KERNEL(tiles##width, move_tile<Word##width>)
 

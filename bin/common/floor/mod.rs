@@ -3,11 +3,30 @@
 mod device;
 pub mod host;
 
+pub use device::direct_variants;
+
 use super::buffer::Buffer;
 use super::gpu::Gpu;
 use super::shape::Shape;
 use super::timer::{Contender, Timer};
 use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+
+/// How a floor's bytes get from one rank's device memory to another's.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Transport {
+    /// The receiver's kernel reads the sender's buffer through CUDA IPC; oneshot where that is refused
+    Direct,
+    /// A kernel into pinned memory, a message of bytes, and a kernel out
+    Oneshot,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct FloorChoice {
+    /// The floor in device memory
+    #[arg(long, default_value = "direct")]
+    pub floor: Transport,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {

@@ -97,10 +97,59 @@ calls! {
     );
     MPI_Startall(count: c_int, requests: Handles);
     MPI_Waitall(count: c_int, requests: Handles, statuses: Ignored);
+    MPI_Wait(request: Handles, status: Ignored);
     MPI_Request_free(request: Handles);
 
     MPI_Barrier(comm: Comm);
     MPI_Allreduce(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, comm: Comm);
+    MPI_Bcast(data: Data, count: c_int, datatype: Datatype, root: c_int, comm: Comm);
+    MPI_Ibcast(data: Data, count: c_int, datatype: Datatype, root: c_int, comm: Comm, request: Handles);
+    MPI_Reduce(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, root: c_int, comm: Comm);
+    MPI_Iallreduce(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, comm: Comm, request: Handles);
+    MPI_Reduce_scatter(from: Data, to: Data, counts: Ints, datatype: Datatype, op: Op, comm: Comm);
+    MPI_Reduce_scatter_block(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, comm: Comm);
+    MPI_Scan(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, comm: Comm);
+    MPI_Exscan(from: Data, to: Data, count: c_int, datatype: Datatype, op: Op, comm: Comm);
+    MPI_Gather(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, root: c_int, comm: Comm
+    );
+    MPI_Gatherv(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_counts: Ints, receive_starts: Ints, receive_type: Datatype, root: c_int, comm: Comm
+    );
+    MPI_Scatter(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, root: c_int, comm: Comm
+    );
+    MPI_Scatterv(
+        from: Data, send_counts: Ints, send_starts: Ints, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, root: c_int, comm: Comm
+    );
+    MPI_Allgather(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, comm: Comm
+    );
+    MPI_Allgatherv(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_counts: Ints, receive_starts: Ints, receive_type: Datatype, comm: Comm
+    );
+    MPI_Neighbor_allgather(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, comm: Comm
+    );
+    MPI_Neighbor_alltoall(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, comm: Comm
+    );
+    MPI_Neighbor_alltoallv(
+        from: Data, send_counts: Ints, send_starts: Ints, send_type: Datatype,
+        to: Data, receive_counts: Ints, receive_starts: Ints, receive_type: Datatype, comm: Comm
+    );
+    MPI_Ialltoall(
+        from: Data, send_count: c_int, send_type: Datatype,
+        to: Data, receive_count: c_int, receive_type: Datatype, comm: Comm, request: Handles
+    );
     MPI_Alltoall(
         from: Data, send_count: c_int, send_type: Datatype,
         to: Data, receive_count: c_int, receive_type: Datatype, comm: Comm

@@ -1,8 +1,9 @@
 //! Collective calls. Those that are timed work out their arguments first, and return the call to repeat.
 
-use super::{Entry, Exchange, HandleArray, Message, Mpi, int, ints, slot};
+use super::{Entry, Exchange, HandleArray, Message, Mpi, Transfer, int, ints, slot};
 use crate::common::abi::Comm;
 use anyhow::{Result, ensure};
+use bytemuck::Pod;
 use std::ffi::c_int;
 
 /// One side of a vector collective: where each message is, relative to the lowest.
@@ -44,9 +45,9 @@ impl<'a> Side<'a> {
     }
 }
 
-struct Graph<'a> {
+pub struct Graph<'a> {
     mpi: &'a Mpi,
-    comm: Comm,
+    pub(super) comm: Comm,
 }
 
 impl Drop for Graph<'_> {
@@ -59,7 +60,7 @@ impl Drop for Graph<'_> {
 impl Mpi {
     pub fn barrier(&self) -> Result<()> {
         // SAFETY: the communicator is predefined.
-        unsafe { self.calls.MPI_Barrier(self.abi.comm_world) }
+        unsafe { self.library_calls.MPI_Barrier(self.abi.comm_world) }
     }
 
     pub fn max_over_ranks(&self, mut value: f64) -> Result<f64> {
@@ -76,6 +77,15 @@ impl Mpi {
             )
         }?;
         Ok(max)
+    }
+
+    /// Every rank's `value`, in order.
+    pub fn gather_all<T: Pod>(&self, mut value: T) -> Result<Vec<T>> {
+        let (mut all, size, byte) = (vec![value; self.ranks], int(size_of::<T>())?, self.abi.byte);
+        let (from, to) = ((&raw mut value).cast(), all.as_mut_ptr().cast());
+        // SAFETY: there is room for a value from each rank.
+        unsafe { self.library_calls.MPI_Allgather(from, size, byte, to, size, byte, self.abi.comm_world) }?;
+        Ok(all)
     }
 
     pub fn max_count(&self, count: usize) -> Result<usize> {
@@ -155,7 +165,8 @@ impl Mpi {
         &'a self,
         exchange: Exchange<'a>,
     ) -> Result<impl FnMut() -> Result<()> + 'a> {
-        let graph = self.graph(&exchange)?;
+        let peers = |transfers: &[Transfer]| transfers.iter().map(|transfer| transfer.peer).collect();
+        let graph = self.graph(peers(&exchange.receives), peers(&exchange.sends))?;
         let mut sides = [exchange.sends, exchange.receives].map(|transfers| {
             Side::new(self, transfers.into_iter().map(|transfer| transfer.message).collect())
         });
@@ -178,9 +189,8 @@ impl Mpi {
         })
     }
 
-    fn graph(&self, exchange: &Exchange) -> Result<Graph<'_>> {
-        let sources = ints(exchange.receives.iter().map(|transfer| transfer.peer))?;
-        let destinations = ints(exchange.sends.iter().map(|transfer| transfer.peer))?;
+    pub fn graph(&self, sources: Vec<usize>, destinations: Vec<usize>) -> Result<Graph<'_>> {
+        let (sources, destinations) = (ints(sources)?, ints(destinations)?);
         let weights = vec![1; sources.len().max(destinations.len())];
         let mut comm = Comm::default();
         // SAFETY: each array has at least as many items as its degree.

@@ -2,6 +2,7 @@
 
 mod calls;
 mod collective;
+pub mod family;
 mod p2p;
 mod types;
 
@@ -16,6 +17,7 @@ use libloading::os::unix::Library;
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
+use std::time::{Duration, Instant};
 
 pub struct Mpi {
     pub rank: usize,
@@ -23,6 +25,8 @@ pub struct Mpi {
     pub library_path: PathBuf,
     /// Whether the library says that it takes device pointers, whatever is preloaded.
     pub cuda_aware: bool,
+    /// How long `MPI_Init` took on this rank.
+    pub init_time: Duration,
     abi: Abi,
     calls: Calls,
     library_calls: Calls,
@@ -59,8 +63,10 @@ impl Mpi {
             )
         };
         let (mut rank, mut ranks, mut provided) = (0, 0, 0);
+        let (start, init_time);
         // SAFETY: the arguments may be null, and the results go to live integers.
         unsafe {
+            start = Instant::now();
             match threads {
                 Threads::Single => calls.MPI_Init(null_mut(), null_mut())?,
                 Threads::Multiple => {
@@ -68,11 +74,22 @@ impl Mpi {
                     ensure!(provided == abi.thread_multiple, "this MPI does not provide MPI_THREAD_MULTIPLE");
                 }
             }
+            init_time = start.elapsed();
             calls.MPI_Comm_rank(abi.comm_world, &mut rank)?;
             calls.MPI_Comm_size(abi.comm_world, &mut ranks)?;
         }
         let (rank, ranks, cuda_aware) = (rank as usize, ranks as usize, supports_cuda(&library));
-        Ok(Self { rank, ranks, library_path, cuda_aware, abi, calls, library_calls, _library: library })
+        Ok(Self {
+            rank,
+            ranks,
+            library_path,
+            cuda_aware,
+            init_time,
+            abi,
+            calls,
+            library_calls,
+            _library: library,
+        })
     }
 
     pub fn finalize(&self) -> Result<()> {

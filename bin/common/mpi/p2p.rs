@@ -1,6 +1,6 @@
 //! Point-to-point calls.
 
-use super::{Entry, HandleArray, Message, Mpi, int};
+use super::{Calls, Entry, HandleArray, Message, Mpi, int};
 use anyhow::Result;
 use std::ffi::c_int;
 
@@ -19,15 +19,15 @@ pub struct Exchange<'a> {
     pub sends: Vec<Transfer<'a>>,
 }
 
-/// Makes a request for each transfer with `$call`, from place `$first` of `$requests` on.
+/// Makes a request for each transfer with `$call`, from place `$first` on.
 macro_rules! post {
-    ($mpi:expr, $call:ident, $transfers:expr, $requests:expr, $first:expr) => {
+    ($self:expr, $call:ident, $transfers:expr, $first:expr) => {
         for (index, Transfer { message, peer, tag }) in ($first..).zip($transfers) {
-            let ((data, count, datatype), world) = (message.parts(), $mpi.abi.comm_world);
-            let request = $requests.at(index);
+            let ((data, count, datatype), world) = (message.parts(), $self.mpi.abi.comm_world);
+            let request = $self.handles.at(index);
             // SAFETY: the message is inside its buffer, which outlives the request.
             unsafe {
-                $mpi.calls.$call(data, count, datatype, *peer as c_int, *tag as c_int, world, request)
+                $self.calls.$call(data, count, datatype, *peer as c_int, *tag as c_int, world, request)
             }?;
         }
     };
@@ -36,6 +36,7 @@ macro_rules! post {
 /// The requests of an exchange: its receives, then its sends.
 pub struct Requests<'a> {
     mpi: &'a Mpi,
+    calls: &'a Calls,
     exchange: Exchange<'a>,
     handles: HandleArray,
 }
@@ -44,29 +45,33 @@ impl<'a> Requests<'a> {
     pub fn new(mpi: &'a Mpi, exchange: Exchange<'a>) -> Self {
         let count = exchange.receives.len() + exchange.sends.len();
         let handles = HandleArray::new(&mpi.abi, std::iter::repeat_n(mpi.abi.request_null, count));
-        Self { mpi, exchange, handles }
+        Self { mpi, calls: &mpi.calls, exchange, handles }
+    }
+
+    pub fn through(self, entry: Entry) -> Self {
+        Self { calls: self.mpi.calls(entry), ..self }
     }
 
     /// `Irecv`, then `before_sends`, `Isend` and `Waitall`.
     pub fn run(&mut self, before_sends: impl FnOnce() -> Result<()>) -> Result<()> {
         let Exchange { receives, sends } = &self.exchange;
-        post!(self.mpi, MPI_Irecv, receives, self.handles, 0);
+        post!(self, MPI_Irecv, receives, 0);
         before_sends()?;
-        post!(self.mpi, MPI_Isend, sends, self.handles, receives.len());
+        post!(self, MPI_Isend, sends, receives.len());
         self.wait()
     }
 
     pub fn into_persistent(mut self) -> Result<Persistent<'a>> {
         let Exchange { receives, sends } = &self.exchange;
-        post!(self.mpi, MPI_Recv_init, receives, self.handles, 0);
-        post!(self.mpi, MPI_Send_init, sends, self.handles, receives.len());
+        post!(self, MPI_Recv_init, receives, 0);
+        post!(self, MPI_Send_init, sends, receives.len());
         Ok(Persistent(self))
     }
 
     fn wait(&mut self) -> Result<()> {
         let (mpi, handles) = (self.mpi, &mut self.handles);
         // SAFETY: the array holds that many requests.
-        unsafe { mpi.calls.MPI_Waitall(int(handles.len())?, handles.at(0), mpi.abi.statuses_ignore) }
+        unsafe { self.calls.MPI_Waitall(int(handles.len())?, handles.at(0), mpi.abi.statuses_ignore) }
     }
 }
 
@@ -75,19 +80,19 @@ pub struct Persistent<'a>(Requests<'a>);
 impl Persistent<'_> {
     /// `Startall`, then `Waitall`.
     pub fn run(&mut self) -> Result<()> {
-        let Requests { mpi, handles, .. } = &mut self.0;
+        let Requests { calls, handles, .. } = &mut self.0;
         // SAFETY: the array holds that many inactive persistent requests.
-        unsafe { mpi.calls.MPI_Startall(int(handles.len())?, handles.at(0)) }?;
+        unsafe { calls.MPI_Startall(int(handles.len())?, handles.at(0)) }?;
         self.0.wait()
     }
 }
 
 impl Drop for Persistent<'_> {
     fn drop(&mut self) {
-        let Requests { mpi, handles, .. } = &mut self.0;
+        let Requests { calls, handles, .. } = &mut self.0;
         for index in 0..handles.len() {
             // SAFETY: we made the request, and nothing else frees it.
-            let _ = unsafe { mpi.calls.MPI_Request_free(handles.at(index)) };
+            let _ = unsafe { calls.MPI_Request_free(handles.at(index)) };
         }
     }
 }

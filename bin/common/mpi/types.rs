@@ -1,6 +1,6 @@
 //! Turns descriptions into MPI datatypes, and packs with them.
 
-use super::{HandleArray, Mpi, int, ints, slot};
+use super::{Entry, HandleArray, Mpi, int, ints, slot};
 use crate::common::abi::Datatype as TypeHandle;
 use crate::common::buffer::Place;
 use crate::common::datatype::{Constructor, Datatype, Scalar};
@@ -93,6 +93,33 @@ impl Mpi {
         }?;
         ensure!(position == room, "MPI_Unpack stopped at byte {position} of {room}");
         Ok(())
+    }
+
+    /// Creates, commits and frees a subarray: the first column of two rows of `columns` doubles. In between,
+    /// it packs from the first place of `packing` to the second.
+    pub fn short_lived_type(&self, entry: Entry, columns: usize, packing: Option<[Place; 2]>) -> Result<()> {
+        let (calls, abi, mut handle) = (self.calls(entry), &self.abi, TypeHandle::default());
+        let arrays = [[2, int(columns)?], [2, 1], [0, 0]];
+        let [sizes, lengths, starts] = arrays.each_ref().map(|array| array.as_ptr());
+        // SAFETY: each array has two items, and the type is inside the buffers.
+        unsafe {
+            calls.MPI_Type_create_subarray(
+                2,
+                sizes,
+                lengths,
+                starts,
+                abi.order_c,
+                abi.double,
+                slot(&mut handle),
+            )?;
+            calls.MPI_Type_commit(slot(&mut handle))?;
+            if let Some([from, to]) = packing {
+                from.check(0..8 * (columns as isize + 1));
+                to.check(0..16);
+                calls.MPI_Pack(from.pointer(), 1, handle, to.pointer(), 16, &mut 0, abi.comm_world)?;
+            }
+            calls.MPI_Type_free(slot(&mut handle))
+        }
     }
 
     fn predefined(&self, scalar: Scalar) -> Owned<'_> {
