@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use crate::mpi::attribute::Attribute;
 use crate::mpi::{self, Comm, Rank, Result, abi};
-use crate::topology;
+use crate::{p2p, topology};
 
 /// Libraries have few communicators to give (MPICH about 2,000), so most are left to the application.
 const MOST: usize = 64;
@@ -62,7 +62,11 @@ impl Drop for Private {
     fn drop(&mut self) {
         if let Some(comm) = self.comm {
             ALIVE.fetch_sub(1, Relaxed);
-            let _ = mpi::is_running().then(|| topology::free(comm, || comm.free()));
+            if mpi::is_running() {
+                // A nonblocking call's messages may still be under way.
+                p2p::forget_comm(comm);
+                let _ = topology::free(comm, || comm.free());
+            }
         }
     }
 }
