@@ -261,3 +261,31 @@ CASE(persistent_calls_start_in_any_order) {
     }
     MPI_Comm_free(&comm);
 }
+
+// The pointer is moved far back, and the offsets as far on. An MPI with only int offsets can't take those of
+// a `V` buffer in host memory, since they count elements.
+CASE(large_offsets_are_narrowed) {
+    const MPI_Count far = 16 * GiB;
+    MPI_Comm line = line_of_ranks(false);
+    for (EACH_COLLECTIVE(what)) {
+        Pattern pattern = what->pattern;
+        for (int i = 0; i < 4 && what->spacing != EVEN && !reduces(what); i++) {
+            Kind kind = what->spacing == W && rank == 1 ? HOST : DEVICE;
+            Call *call =
+                call_new((Plan){what, line, i % 2, .large = true, .kinds = {kind, kind}, .full = true});
+            int index = pattern == SCATTER || (i / 2 && pattern == NEIGHBOR_ALLTOALL) ? SEND : RECEIVE;
+            Side *side = &call->sides[index];
+            describe("%s, turn %d", call->name, i);
+            CHECK_EQ(call_expect(call), MPI_SUCCESS);
+            for (int block = 0; block < MOST_BLOCKS; block++) {
+                side->offsets[block] += what->spacing == W ? far : far / (int)sizeof(int);
+            }
+            side->data.at -= far;
+            CHECK_EQ(call_post(call) ?: call_complete(call), MPI_SUCCESS);
+            side->data.at += far;
+            call_check(call);
+            call_free(call);
+        }
+    }
+    MPI_Comm_free(&line);
+}

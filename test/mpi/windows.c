@@ -63,6 +63,22 @@ CASE(creation_is_refused_on_all_ranks) {
     MPI_Comm_free(&comm);
 }
 
+// MPICH's, which are refused before the MPI is asked whether it has them.
+CASE(stream_calls_are_refused) {
+    typedef int Send(void *, MPI_Count, MPI_Datatype, int, int, MPI_Comm, int, int);
+    typedef int Allreduce(void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm);
+    MPI_Comm comm = recording_comm();
+    Data data = data_new(DEVICE, 4, MPI_INT, 0);
+    CHECK_EQ(class_of(((Send *)exported("MPIX_Stream_send_c"))(DATA(data), peer, 0, comm, 0, 0)),
+             MPI_ERR_BUFFER);
+    CHECK_EQ(
+        class_of(((Allreduce *)exported("MPIX_Allreduce_enqueue"))(MPI_IN_PLACE, DATA(data), MPI_SUM, comm)),
+        MPI_ERR_BUFFER);
+    CHECK_EQ(handler_calls(), 2);
+    FINISH(data);
+    MPI_Comm_free(&comm);
+}
+
 // Each rank puts into the first half of its peer's window, and gets the second.
 static void put_and_get(Kind kind) {
     enum { HALF = 64 };

@@ -25,7 +25,7 @@ const MATRIX: [&str; 13] = [
 ];
 
 const BEHAVIOUR: [&str; 9] = [
-    "one_launch_each_way",
+    "large_offsets_are_narrowed",
     "ordered_after_the_default_stream",
     "many_outstanding_complete_in_any_order",
     "types_freed_while_pending",
@@ -109,6 +109,8 @@ pub fn rows() -> Vec<Row> {
         );
     }
     rows.extend(BEHAVIOUR.map(|name| behaviour(name).everywhere()));
+    // On the direct route, the count depends on when each peer arrives.
+    rows.push(behaviour("one_launch_each_way").env("TEMPI_NO_DIRECT="));
     rows.push(case("collective_behaviour", "thousands_of_topologies"));
     rows.extend(
         ["cuda_aware_library_keeps_contiguous_buffers", "ordered_after_the_default_stream"]
