@@ -14,9 +14,9 @@ pub mod window;
 use std::sync::Arc;
 
 use crate::mpi::abi::Family;
-use crate::mpi::collective::{Arguments, Form, Pattern};
+use crate::mpi::collective::{Arguments, Form, Pattern, Shape, Side};
 use crate::mpi::message::request_from;
-use crate::mpi::{Argument, Call, Class, Error, Result, abi};
+use crate::mpi::{Argument, Call, Class, Error, Rank, Result, abi};
 use crate::p2p::cargo;
 use crate::route::Survey;
 use crate::topology::Communicator;
@@ -34,7 +34,7 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     let forward = || call.invoke(arguments.words);
     // Where the library lacks a large-count call, its arguments must be narrowed even for host memory.
     let narrowing = signature.large && !call.takes_large_counts();
-    let wanted = narrowing || Survey::is_needed() || pairwise::is_possible(signature);
+    let wanted = narrowing || pairwise::is_possible(signature) || !is_plainly_on_host(arguments)?;
     if !wanted || arguments.comm.is_null() || (signature.form != Form::Blocking && request.is_null()) {
         return forward();
     }
@@ -75,10 +75,19 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Tells most calls in host memory from their two addresses.
+#[inline]
+fn is_plainly_on_host(Arguments { send, receive, signature, .. }: &Arguments) -> Result<bool> {
+    let mut survey = Survey::default();
+    let mut on_host =
+        |side: &Side| Ok::<_, Error>(side.is_in_place() || survey.is_plainly_on_host(side.elements(1))?);
+    Ok(!Survey::is_needed() || (signature.shape == Shape::Even && on_host(send)? && on_host(receive)?))
+}
+
 /// `None` for a call that the library will refuse.
 fn share(arguments: &Arguments, comm: &Communicator) -> Option<Share> {
     let (abi, root) = (abi(), arguments.root);
-    let is_root = root == Some(if comm.inter { crate::mpi::Rank(abi.root) } else { comm.rank });
+    let is_root = root == Some(if comm.inter { Rank(abi.root) } else { comm.rank });
     let (at_root, at_leaf) =
         (usize::from(is_root), usize::from(!comm.inter || root.is_some_and(|root| root.0 >= 0)));
     let (sent, received) = match arguments.signature.pattern {
@@ -96,8 +105,7 @@ fn share(arguments: &Arguments, comm: &Communicator) -> Option<Share> {
         Pattern::Reduce => (at_leaf, at_root),
         Pattern::Allreduce | Pattern::Exscan | Pattern::ReduceScatter | Pattern::ReduceLocal => (1, 1),
     };
-    let significant =
-        |side: &crate::mpi::collective::Side, blocks: usize| if side.is_in_place() { 0 } else { blocks };
+    let significant = |side: &Side, blocks: usize| if side.is_in_place() { 0 } else { blocks };
     let share = Share {
         sent: significant(&arguments.send, sent),
         received: significant(&arguments.receive, received),

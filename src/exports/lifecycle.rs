@@ -13,7 +13,7 @@ use crate::mpi::abi::Errhandler;
 use crate::mpi::{self, Address, Error, Info, Out, Rank, Result, abi, pmpi};
 use crate::p2p::{self, burst};
 use crate::route::policy;
-use crate::{collective, config, datatype, file, gpu, report, topology};
+use crate::{collective, config, datatype, file, gpu, report, serial, topology};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
     if wants_bursts() {
@@ -47,6 +47,8 @@ export!([Session_init] (info: Info, handler: Errhandler, session: Address) on wo
     })?;
     if !config::get().disable {
         USERS.lock().sessions += 1;
+// Each session has a thread level of its own.
+serial::set_threaded(true);
         start().iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     Ok(())
@@ -103,9 +105,11 @@ fn start_world() -> Result<()> {
     if world().broadcast(digest)? != digest || rank == Rank(0) {
         complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
     }
+    let threaded = mpi::thread_level()? == abi().thread_multiple;
+    serial::set_threaded(threaded || USERS.lock().sessions > 0);
     topology::discover()?;
     p2p::start()?;
-    if mpi::thread_level()? == abi().thread_multiple {
+    if threaded {
         burst::enable();
     } else if wants_bursts() && rank == Rank(0) {
         log::warn!("TEMPI_BURST needs MPI_THREAD_MULTIPLE, which this MPI does not provide; ignoring it");

@@ -80,7 +80,7 @@ fn complete(
 ) -> Result<()> {
     let ours = (p2p::is_tracking() || !call.exists()) && answers.are_valid() && !statuses.is_invalid();
     let Some(requests) = requests.filter(|_| ours) else { return call.forward() };
-    let report = Completion { name: call.name(), call: **call, quorum, manner }.run(requests, statuses);
+    let report = Completion::new(call.name(), **call, quorum, manner).run(requests, statuses);
     answers.write(&report.progress);
     report.code.check()
 }

@@ -80,7 +80,16 @@ pub struct Context {
     retained: OnceLock<Retained>,
 }
 
+/// Tells apart the contexts that we have something in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GpuId(usize);
+
 impl Context {
+    #[inline]
+    pub fn id(&self) -> GpuId {
+        GpuId(std::ptr::from_ref(self).addr())
+    }
+
     pub fn new(handle: CUcontext) -> Result<Self> {
         let (_entered, mut witness) = (Entered::new(handle)?, 0);
         // SAFETY: only writes `witness`.

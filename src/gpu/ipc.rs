@@ -58,6 +58,12 @@ impl Allocation {
         Ok(handle.0)
     }
 
+    /// Whether `address` is certainly still in it.
+    #[inline]
+    pub fn is_at(&self, address: u64) -> bool {
+        buffer_id(cuda(), address).is_ok_and(|id| id == self.id)
+    }
+
     /// Whether its owner has freed it.
     pub fn is_gone(&self) -> bool {
         buffer_id(cuda(), self.range.start).is_ok_and(|id| id != self.id)

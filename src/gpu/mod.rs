@@ -6,6 +6,7 @@
 mod context;
 pub mod driver;
 mod ipc;
+mod launches;
 mod pointer;
 mod queue;
 mod ranges;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::config;
 use context::Context;
+pub use context::GpuId;
 use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
 pub use ipc::Import;
 pub use pointer::{Allocation, find_allocation, is_initialised};
@@ -69,7 +71,8 @@ pub struct Gpu {
     device: OnceLock<ipc::Device>,
     kernels: Mutex<Option<Arc<Kernels>>>,
     /// Streams that no thread is using. Each thread takes its own, so none waits for another's copies.
-    idle_lanes: Mutex<Vec<Lane>>,
+    #[expect(clippy::vec_box, reason = "a lane is large, and moves in and out on every launch")]
+    idle_lanes: Mutex<Vec<Box<Lane>>>,
     pinned: Arc<Pool>,
     /// Messages that wait on the device for as long as the library needs.
     messages: Arc<Pool>,
@@ -121,6 +124,11 @@ impl Gpu {
             tables: Mutex::new(TableCache::new(limit / 8)),
             context,
         }))
+    }
+
+    #[inline]
+    pub fn id(&self) -> GpuId {
+        self.context.id()
     }
 
     pub fn is_alive(&self) -> bool {

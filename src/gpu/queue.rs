@@ -6,9 +6,12 @@
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::context::Context;
 use super::driver::*;
-use super::tables::{Key, Resident};
+use super::launches::{Launch, Launches};
+use super::tables::Resident;
 use super::{Error, Gpu, Lease, Result, cuda};
 use crate::config;
 use crate::layout::descriptor::{BATCH_WORDS, Level, SINGLE_WORDS, THREADS};
@@ -60,7 +63,7 @@ pub struct Lane {
     event: Option<CUevent>,
     kernels: Option<Arc<Kernels>>,
     batch: Batch,
-    words: Vec<u64>,
+    launches: Launches,
 }
 
 impl Lane {
@@ -69,8 +72,8 @@ impl Lane {
         let mut stream = CUstream::default();
         // SAFETY: only writes `stream`.
         unsafe { cuda().cuStreamCreate(&mut stream, flags) }?;
-        let (batch, words) = Default::default();
-        Ok(Self { context: context.clone(), stream, event: None, kernels: None, batch, words })
+        let (batch, launches) = Default::default();
+        Ok(Self { context: context.clone(), stream, event: None, kernels: None, batch, launches })
     }
 }
 
@@ -89,6 +92,7 @@ pub struct Queue<'a> {
     lane: &'a mut Lane,
     uploads: Uploads<'a>,
     scratch: Vec<Lease>,
+    launched: SmallVec<[Launch; 1]>,
 }
 
 impl Gpu {
@@ -96,10 +100,11 @@ impl Gpu {
     pub fn run(&self, fill: impl FnOnce(&mut Queue) -> Result<()>) -> Result<()> {
         let _entered = self.context.enter()?;
         let idle = self.idle_lanes.lock().pop();
-        let mut lane = idle.map_or_else(|| Lane::new(&self.context), Ok)?;
+        let mut lane = idle.map_or_else(|| Lane::new(&self.context).map(Box::new), Ok)?;
         let stream = lane.stream;
-        let uploads = Uploads { gpu: self, stream, used: Vec::new(), fresh: Vec::new(), sources: Vec::new() };
-        let mut queue = Queue { lane: &mut lane, uploads, scratch: Vec::new() };
+        let uploads =
+            Uploads { gpu: self, stream, used: SmallVec::new(), fresh: Vec::new(), sources: Vec::new() };
+        let mut queue = Queue { lane: &mut lane, uploads, scratch: Vec::new(), launched: SmallVec::new() };
         let filled = fill(&mut queue);
         // SAFETY: the stream is ours.
         let drain = || unsafe { cuda().cuStreamSynchronize(stream) };
@@ -107,9 +112,12 @@ impl Gpu {
         let result = filled.and(drain().inspect_err(|_| _ = drain()).map_err(Error::from));
         if result.is_ok() && !queue.uploads.fresh.is_empty() {
             let mut tables = self.tables.lock();
-            queue.uploads.fresh.drain(..).for_each(|(key, table)| tables.insert(key, table));
+            queue.uploads.fresh.drain(..).for_each(|(list, table)| tables.insert(list, table));
         }
         drop(queue);
+        if result.is_err() {
+            lane.launches.clear();
+        }
         self.idle_lanes.lock().push(lane);
         result
     }
@@ -118,10 +126,27 @@ impl Gpu {
 impl Queue<'_> {
     /// Runs all the transfers in one launch.
     pub fn launch(&mut self, transfers: &[Transfer]) -> Result<()> {
-        let Lane { context, stream, kernels, batch, words, .. } = &mut *self.lane;
+        let stream = self.lane.stream;
+        if let Some(launch) = self.lane.launches.find(transfers) {
+            return start(launch, stream);
+        }
+        let Some(mut launch) = self.plan(transfers)? else { return Ok(()) };
+        let started = start(&mut launch, stream);
+        let spent = if Launches::would_keep(transfers) {
+            self.lane.launches.keep(transfers, launch)
+        } else {
+            Some(launch)
+        };
+        self.launched.extend(spent);
+        started
+    }
+
+    /// `None` if there is nothing to move.
+    fn plan(&mut self, transfers: &[Transfer]) -> Result<Option<Launch>> {
+        let Lane { context, kernels, batch, .. } = &mut *self.lane;
         batch.plan(transfers, &mut self.uploads)?;
         match batch.blocks() {
-            0 => return Ok(()),
+            0 => return Ok(None),
             blocks if blocks > MOST_BLOCKS => return Err(Error::TooLarge(blocks)),
             _ => {}
         }
@@ -132,43 +157,17 @@ impl Queue<'_> {
                 shared => shared.insert(Arc::new(Kernels::load(context)?)).clone(),
             }),
         };
-        let (function, parameter_words) = match batch.single() {
-            Some(job) if job.len() <= SINGLE_WORDS => {
-                words.clear();
-                words.extend(job);
-                (kernels.single, SINGLE_WORDS)
+        let (function, parameter, table) = match (batch.single(), batch.words()) {
+            (Some(job), _) if job.len() <= SINGLE_WORDS => {
+                (kernels.single, padded(job.iter().copied(), SINGLE_WORDS), None)
             }
-            _ => {
-                batch.encode(words);
-                if words.len() <= BATCH_WORDS {
-                    (kernels.batch, BATCH_WORDS)
-                } else {
-                    let table = self.uploads.batch(words)?;
-                    words[0] = table;
-                    (kernels.table, 1)
-                }
+            (_, words) if batch.len() <= BATCH_WORDS => (kernels.batch, padded(words, BATCH_WORDS), None),
+            (_, words) => {
+                let table = self.uploads.upload(words.collect())?;
+                (kernels.table, vec![table.mapped], Some(table))
             }
         };
-        words.resize(parameter_words, 0);
-        let (blocks, mut parameter) = (batch.blocks() as u32, words.as_mut_ptr().cast::<c_void>());
-        // SAFETY: the parameter has the kernel's size, and the plan stays inside the transfers' views.
-        unsafe {
-            cuda().cuLaunchKernel(
-                function,
-                blocks,
-                1,
-                1,
-                THREADS,
-                1,
-                1,
-                0,
-                *stream,
-                &mut parameter,
-                std::ptr::null_mut(),
-            )
-        }?;
-        Counter::KernelLaunches.add();
-        Ok(())
+        Ok(Some(Launch { function, blocks: batch.blocks() as u32, parameter, _table: table }))
     }
 
     /// Has a copy engine move contiguous bytes, between memory of any kind.
@@ -207,48 +206,53 @@ impl Queue<'_> {
     }
 }
 
+fn padded(words: impl Iterator<Item = u64>, length: usize) -> Vec<u64> {
+    let mut parameter = Vec::with_capacity(length);
+    parameter.extend(words);
+    parameter.resize(length, 0);
+    parameter
+}
+
+fn start(launch: &mut Launch, stream: CUstream) -> Result<()> {
+    let (mut parameter, extra) = (launch.parameter.as_mut_ptr().cast::<c_void>(), std::ptr::null_mut());
+    // SAFETY: the parameter has the kernel's size, and the plan stays inside the transfers' views.
+    unsafe {
+        cuda().cuLaunchKernel(
+            launch.function,
+            launch.blocks,
+            1,
+            1,
+            THREADS,
+            1,
+            1,
+            0,
+            stream,
+            &mut parameter,
+            extra,
+        )
+    }?;
+    Counter::KernelLaunches.add();
+    Ok(())
+}
+
 /// The tables of one queue. Other threads may use a fresh one only after this stream has drained.
 struct Uploads<'a> {
     gpu: &'a Gpu,
     stream: CUstream,
-    used: Vec<Arc<Resident>>,
-    fresh: Vec<(Key, Arc<Resident>)>,
+    used: SmallVec<[Arc<Resident>; 1]>,
+    fresh: Vec<(Arc<List>, Arc<Resident>)>,
     sources: Vec<Vec<u64>>,
 }
 
 impl Uploads<'_> {
-    fn find(&self, key: &Key) -> Option<Arc<Resident>> {
-        let cached = self.gpu.tables.lock().get(key);
-        cached.or_else(|| self.fresh.iter().find(|fresh| fresh.0 == *key).map(|fresh| fresh.1.clone()))
-    }
-
-    fn upload(&mut self, key: Key, Table { words, levels }: Table) -> Result<Arc<Resident>> {
+    fn upload(&mut self, words: Vec<u64>) -> Result<Lease> {
         let (source, bytes) = (words.as_ptr() as u64, size_of_val(&words[..]));
-        let table = Arc::new(Resident {
-            memory: self.gpu.work.lease_or_allocate(bytes as u64)?,
-            bytes: bytes as u64,
-            levels,
-        });
+        let memory = self.gpu.work.lease_or_allocate(bytes as u64)?;
         self.sources.push(words);
-        self.fresh.push((key, table.clone()));
         Counter::TableUploads.add();
-        // SAFETY: `sources` and `fresh` keep both ranges alive.
-        unsafe { cuda().cuMemcpyAsync(table.memory.mapped, source, bytes, self.stream) }?;
-        Ok(table)
-    }
-
-    fn keep(&mut self, table: Arc<Resident>) -> &Resident {
-        self.used.push(table);
-        &self.used[self.used.len() - 1]
-    }
-
-    fn batch(&mut self, words: &[u64]) -> Result<DevicePointer> {
-        let key = Key::Batch(words.to_vec());
-        let table = match self.find(&key) {
-            Some(table) => table,
-            None => self.upload(key, Table { words: words.to_vec(), levels: Vec::new() })?,
-        };
-        Ok(self.keep(table).memory.mapped)
+        // SAFETY: `sources` keeps the one range alive, and the caller the other.
+        unsafe { cuda().cuMemcpyAsync(memory.mapped, source, bytes, self.stream) }?;
+        Ok(memory)
     }
 }
 
@@ -256,12 +260,24 @@ impl Tables for Uploads<'_> {
     type Error = Error;
 
     fn place(&mut self, list: &Arc<List>) -> Result<(u64, &[Level])> {
-        let key = Key::List(list.clone());
-        let table = match self.find(&key) {
+        let cached = self.gpu.tables.lock().get(list);
+        let known =
+            cached.or_else(|| self.fresh.iter().find(|fresh| fresh.0 == *list).map(|fresh| fresh.1.clone()));
+        let table = match known {
             Some(table) => table,
-            None => self.upload(key, Table::new(list))?,
+            None => {
+                let Table { words, levels } = Table::new(list);
+                let table = Arc::new(Resident {
+                    bytes: size_of_val(&words[..]) as u64,
+                    memory: self.upload(words)?,
+                    levels,
+                });
+                self.fresh.push((list.clone(), table.clone()));
+                table
+            }
         };
-        let table = self.keep(table);
+        self.used.push(table);
+        let table = &self.used[self.used.len() - 1];
         Ok((table.memory.mapped, &table.levels))
     }
 }

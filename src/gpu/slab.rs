@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::context::Context;
+use super::context::{Context, GpuId};
 use super::driver::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, DevicePointer};
 use super::ranges::FreeRanges;
 use super::{Result, cuda};
@@ -157,14 +157,19 @@ impl Pool {
     }
 }
 
+impl Lease {
+    #[inline]
+    pub fn gpu(&self) -> GpuId {
+        self.pool.context.id()
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
         let returned = state.returned.entry(self.length).or_default();
         // In order, so that a repeated exchange gets the same places and finds its table.
-        returned.insert(
-            returned.partition_point(|key| *key > self.key).max(returned.len().saturating_sub(SORTED)),
-            self.key,
-        );
+        let later = returned.iter().rev().take(SORTED).take_while(|key| **key < self.key).count();
+        returned.insert(returned.len() - later, self.key);
     }
 }

@@ -94,15 +94,18 @@ impl Layout {
         &self.leaf
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         matches!(self.leaf, Leaf::Block(0))
     }
 
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         self.dims.is_empty() && matches!(self.leaf, Leaf::Block(_))
     }
 
     /// Packed bytes. Saturates.
+    #[inline]
     pub fn size(&self) -> Bytes {
         self.leaf.size().saturating_mul(self.leaves())
     }
@@ -209,6 +212,7 @@ impl View<'_> {
     }
 
     /// The address of the first byte, if the rest follow it.
+    #[inline]
     pub fn as_contiguous(&self) -> Option<u64> {
         self.layout.is_contiguous().then(|| self.origin().wrapping_add(self.skip))
     }

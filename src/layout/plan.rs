@@ -61,12 +61,16 @@ impl Batch {
     }
 
     /// The slots and then the jobs.
-    pub fn encode(&self, words: &mut Vec<u64>) {
+    pub fn words(&self) -> impl Iterator<Item = u64> {
         let count = self.slots.len() as u32;
-        let slots = self.slots.iter().map(|slot| Slot { word: slot.word + count, ..*slot });
-        words.clear();
-        words.extend(slots.map(bytemuck::cast::<Slot, u64>));
-        words.extend(&self.jobs);
+        let slots =
+            self.slots.iter().map(move |slot| bytemuck::cast(Slot { word: slot.word + count, ..*slot }));
+        slots.chain(self.jobs.iter().copied())
+    }
+
+    /// In words.
+    pub fn len(&self) -> usize {
+        self.slots.len() + self.jobs.len()
     }
 
     fn split<T: Tables>(&mut self, transfer: Transfer, tables: &mut T) -> Result<(), T::Error> {

@@ -7,15 +7,25 @@
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use parking_lot::RwLock;
 
 use super::abi::Family;
 use super::{Argument, Call, Comm, Datatype, Result, abi, pmpi};
 
+use crate::serial;
+
 const NO_KEY: i64 = i64::MIN;
+
+static FREED: AtomicU64 = AtomicU64::new(0);
+
+/// Changes whenever a handle with a value of ours is freed.
+#[inline]
+pub fn freed() -> u64 {
+    FREED.load(Acquire)
+}
 
 /// A kind of handle that takes attributes.
 pub trait Attributed: Argument + Copy {
@@ -55,7 +65,7 @@ impl<H: Attributed, T: Send + Sync> Attribute<H, T> {
 
     #[inline]
     pub fn get(&self, handle: H) -> Result<Option<Arc<T>>> {
-        let _reading = self.lock.read_recursive();
+        let _reading = serial::is_threaded().then(|| self.lock.read_recursive());
         self.find(handle)
     }
 
@@ -118,7 +128,9 @@ impl<T: Send + Sync> Attribute<Comm, T> {
     /// the value.
     pub fn drop_after(&self, comm: Comm, free: impl FnOnce() -> Result<()>) -> Result<()> {
         let value = self.get(comm)?;
+        FREED.fetch_add(1, Release);
         free()?;
+        FREED.fetch_add(1, Release);
         // SAFETY: this is the reference that `set` left with the handle, which is now gone.
         value.inspect(|value| unsafe { Arc::decrement_strong_count(Arc::as_ptr(value)) });
         Ok(())
@@ -143,6 +155,7 @@ unsafe extern "C" fn never_copy(
 }
 
 unsafe extern "C" fn release<T>(_: usize, _: c_int, value: *const T, _: usize) -> c_int {
+    FREED.fetch_add(1, Release);
     // SAFETY: the library calls this once, for the reference that `set` left with it.
     drop(unsafe { Arc::from_raw(value) });
     0

@@ -8,7 +8,7 @@ use super::collective::Array;
 use super::{Address, Call, Code, Comm, Datatype, Error, Request, Result, Status, abi, pmpi};
 
 /// A buffer as MPI describes one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Data {
     pub address: Address,
     pub count: i64,
@@ -26,16 +26,19 @@ impl Data {
     }
 
     /// Gives `body` this buffer's three words, in a form that `call` can take.
-    #[inline]
+    #[inline(always)]
     pub fn fitted<T>(self, call: &Call, body: impl FnOnce([usize; 3]) -> Result<T>) -> Result<T> {
-        let words = |count: i64, datatype: Datatype| [self.address.0 as usize, count as usize, datatype.0];
-        if c_int::try_from(self.count).is_ok() || call.takes_large_counts() {
-            return body(words(self.count, self.datatype));
-        }
-        if self.count < 0 || self.datatype.is_null() {
-            return body(words(self.count.signum(), self.datatype));
-        }
-        body(words(1, self.datatype.contiguous(self.count as u64)?.0))
+        let fits = c_int::try_from(self.count).is_ok() || call.takes_large_counts();
+        let whole = if fits || self.count < 0 || self.datatype.is_null() {
+            None
+        } else {
+            Some(self.datatype.contiguous(self.count as u64)?)
+        };
+        let (count, datatype) = (
+            if fits { self.count } else { self.count.signum() },
+            whole.as_ref().map_or(self.datatype, |whole| whole.0),
+        );
+        body([self.address.0 as usize, count as usize, datatype.0])
     }
 }
 

@@ -1,7 +1,7 @@
 //! Calling one of the library's functions, through a profiler if one follows us.
 //!
 //! Every argument of an MPI call is one machine word, and a C callee ignores words beyond those that it
-//! declares. So one function type serves all calls on all ABIs.
+//! declares. So no call needs a type of its own, on any ABI.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -88,8 +88,9 @@ impl Call {
     }
 
     /// `MPI_X`.
+    #[inline]
     pub fn name(&self) -> &'static str {
-        self.entry.name[1..].trim_end_matches('\0')
+        &self.entry.name[1..self.entry.name.len() - 1]
     }
 
     #[inline]
@@ -109,13 +110,22 @@ impl Call {
         self.narrow.is_some() && self.exists()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn invoke<const N: usize>(&self, arguments: [usize; N]) -> Result<()> {
         self.invoke_slice(&arguments)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn invoke_slice(&self, arguments: &[usize]) -> Result<()> {
+        let library = self.entry.library.load(Acquire);
+        if library <= ABSENT || (self.profiled && self.entry.profiler.load(Relaxed) != ABSENT) {
+            return self.invoke_by_detour(arguments);
+        }
+        call(library, arguments).check()
+    }
+
+    #[inline(never)]
+    fn invoke_by_detour(&self, arguments: &[usize]) -> Result<()> {
         let entry = self.narrow.filter(|_| !self.exists()).unwrap_or(self.entry);
         let library = entry.library();
         if library == ABSENT {
@@ -132,15 +142,20 @@ impl Call {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn call(function: usize, arguments: &[usize]) -> Code {
     type W = usize;
-    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;
-    let mut words = [0; MOST_ARGUMENTS];
-    words[..arguments.len()].copy_from_slice(arguments);
+    type Short = unsafe extern "C" fn(W, W, W, W, W, W, W) -> Code;
+    type Long = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;
+    let words: [W; MOST_ARGUMENTS] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let [a, b, c, d, e, f, g, h, i, j, k, l, m] = words;
     // SAFETY: see the notes on this module and on `mpi`.
-    unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m) }
+    unsafe {
+        match arguments.len() {
+            ..=7 => std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f, g),
+            _ => std::mem::transmute::<usize, Long>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m),
+        }
+    }
 }
 
 /// Calls `PMPI_X` for ourselves: `pmpi!(X(arguments))`. `pmpi!(X)` is the [`Call`] alone.

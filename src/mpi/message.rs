@@ -8,7 +8,7 @@ use super::{
     Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, Statuses, abi, pmpi,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
     Standard,
     Buffered,
@@ -16,7 +16,7 @@ pub enum Mode {
     Ready,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Envelope {
     pub peer: Rank,
     pub tag: c_int,

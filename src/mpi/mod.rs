@@ -32,7 +32,7 @@ pub use error::{Class, Code, Error, Handler, Result, forget_error_codes};
 pub use status::{Status, Statuses};
 
 /// A buffer argument: host or device memory, or a constant such as `MPI_BOTTOM`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Address(pub u64);
 

@@ -233,6 +233,7 @@ impl Answers {
 }
 
 impl Request {
+    #[inline]
     pub fn is_null(self) -> bool {
         self == abi().request_null
     }
@@ -274,6 +275,7 @@ impl Request {
     }
 
     /// The status and code, if the request is complete. The library then frees or deactivates it.
+    #[inline]
     pub fn test(&mut self) -> Option<(Status, Result<()>)> {
         let (mut flag, mut status) = (0 as c_int, Status::default());
         let result = pmpi!(Test(&mut *self, &mut flag, &mut status));

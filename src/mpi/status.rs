@@ -1,8 +1,9 @@
 //! Statuses, singly and in the arrays that completion calls fill.
 
 use std::ffi::c_int;
+use std::sync::LazyLock;
 
-use super::{Argument, Code, Rank, abi, pmpi};
+use super::{Argument, Code, Error, Rank, abi, pmpi};
 
 /// Room for any ABI's `MPI_Status`. The default counts no bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,18 +35,19 @@ impl Status {
     /// Whether a message arrived, and was empty.
     #[inline]
     pub fn is_of_no_bytes(&self) -> bool {
-        let mut count: c_int = -1;
-        pmpi!(Get_count(self, abi().byte, &mut count)).is_ok() && count == 0 && !self.is_cancelled()
+        self.bytes() == 0 && !self.is_cancelled()
     }
 
     pub fn is_empty(&self) -> bool {
         self.source().0 == abi().any_source && self.tag() == abi().any_tag && !self.is_cancelled()
     }
 
+    #[inline]
     pub fn source(&self) -> Rank {
         Rank(self.0[abi().status.source])
     }
 
+    #[inline]
     pub fn tag(&self) -> c_int {
         self.0[abi().status.tag]
     }
@@ -54,25 +56,72 @@ impl Status {
         Code(self.0[abi().status.error])
     }
 
+    #[inline]
     pub fn is_cancelled(&self) -> bool {
         let mut flag: c_int = 0;
-        pmpi!(Test_cancelled(self, &mut flag)).is_ok() && flag != 0
+        match *PRIVATE {
+            Some(Private { cancelled, .. }) => self.0[cancelled] & 1 != 0,
+            None => pmpi!(Test_cancelled(self, &mut flag)).is_ok() && flag != 0,
+        }
     }
 
+    #[inline]
     pub fn with_bytes(mut self, bytes: u64) -> Self {
-        let _ = pmpi!(Status_set_elements_x(&mut self, abi().byte, bytes as i64));
+        match *PRIVATE {
+            Some(Private { count, shift, .. }) => {
+                (self.0[count], self.0[count + 1]) = (bytes as c_int, ((bytes >> 32) << shift) as c_int)
+            }
+            None => _ = pmpi!(Status_set_elements_x(&mut self, abi().byte, bytes as i64)),
+        }
         self
     }
 
     /// The bytes that arrived.
+    #[inline]
     pub fn bytes(&self) -> u64 {
         let mut bytes = 0i64;
-        if self.is_cancelled() || pmpi!(Get_elements_x(self, abi().byte, &mut bytes)).is_err() {
-            return 0;
+        match *PRIVATE {
+            _ if self.is_cancelled() => 0,
+            Some(private) => private.bytes(self),
+            None => pmpi!(Get_elements_x(self, abi().byte, &mut bytes)).map_or(0, |()| bytes.max(0) as u64),
         }
-        bytes.max(0) as u64
     }
 }
+
+/// Where a library keeps a status's count and cancellation, in `int`s. The count's upper half is shifted.
+#[derive(Clone, Copy)]
+struct Private {
+    count: usize,
+    shift: u32,
+    cancelled: usize,
+}
+
+impl Private {
+    #[inline]
+    fn bytes(self, status: &Status) -> u64 {
+        u64::from(status.0[self.count] as u32)
+            | u64::from(status.0[self.count + 1] as u32 >> self.shift) << 32
+    }
+}
+
+/// Every host receive has its count read, and the calls for that would cost a tenth of a message. So we read
+/// the fields, if the library proves to set them as Open MPI or MPICH do.
+static PRIVATE: LazyLock<Option<Private>> = LazyLock::new(|| {
+    const BYTES: u64 = 0x1234_9678_9abc;
+    let mut status = Status::default();
+    pmpi!(Status_set_elements_x(&mut status, abi().byte, BYTES as i64)).ok()?;
+    let before = status;
+    pmpi!(Status_set_cancelled(&mut status, 1)).ok()?;
+    let known = [(4, 0, 3), (0, 1, 1), (3, 1, 4)].map(|(count, shift, cancelled)| Private {
+        count,
+        shift,
+        cancelled,
+    });
+    known.into_iter().find(|private| {
+        private.bytes(&status) == BYTES
+            && [before, status].map(|status| status.0[private.cancelled] & 1) == [0, 1]
+    })
+});
 
 /// A status argument: one status or an array in the library's layout, or the constant that ignores them.
 #[derive(Clone, Copy)]
@@ -108,6 +157,7 @@ impl Statuses {
         self.0 as usize == abi().status_ignore
     }
 
+    #[inline]
     fn with_fields<T>(self, index: usize, use_fields: impl FnOnce(&mut [c_int]) -> T) -> Option<T> {
         let size = abi().status.size;
         // SAFETY: the pointer is the application's or `or_temporary`'s, and callers stay within the count
@@ -123,11 +173,19 @@ impl Statuses {
     }
 
     /// Leaves the error field alone, as MPI does unless it returns `MPI_ERR_IN_STATUS`.
+    #[inline]
     pub fn set(self, index: usize, mut status: Status) {
         self.with_fields(index, |fields| {
             status.0[abi().status.error] = fields[abi().status.error];
             fields.copy_from_slice(&status.0[..fields.len()]);
         });
+    }
+
+    /// Why a call that completes all of `count` requests returned `code`.
+    pub fn first_error(self, code: Code, count: usize) -> Option<Error> {
+        let mut errors = (0..count).map(|place| self.get(place).error());
+        let first = || errors.find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
+        (code != Code::SUCCESS).then(first).map(Error::Raised)
     }
 
     pub fn set_error(self, index: usize, code: Code) {

@@ -5,15 +5,16 @@
 //! that could have matched one is tested first.
 #![forbid(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::entry::State;
 use super::{Key, Mailbox, Place, Ticket};
+use crate::serial::Mutex;
 
 /// An empty message from a rank of this node.
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +35,10 @@ pub trait Receive {
 pub struct Inbox<R: Receive>(Mutex<Lists<R>>);
 
 struct Lists<R: Receive> {
-    /// By number, which is posting order. `None` while it is being tested.
-    posted: BTreeMap<u64, Option<R>>,
+    /// By number, which is posting order.
+    posted: VecDeque<(u64, Posted<R>)>,
+    /// How many of those are gone.
+    gone: usize,
     numbered: u64,
     /// Found complete on behalf of a later receive.
     judged: FxHashMap<u64, (R::Outcome, Option<Ticket>)>,
@@ -44,10 +47,16 @@ struct Lists<R: Receive> {
     unbound: FxHashMap<Key, SmallVec<[Ticket; 1]>>,
 }
 
+enum Posted<R> {
+    Waiting(R),
+    BeingTested,
+    Gone,
+}
+
 impl<R: Receive> Default for Inbox<R> {
     fn default() -> Self {
         let (posted, judged, seen, unbound) = Default::default();
-        Self(Mutex::new(Lists { posted, numbered: 0, judged, seen, unbound }))
+        Self(Mutex::new(Lists { posted, gone: 0, numbered: 0, judged, seen, unbound }))
     }
 }
 
@@ -56,13 +65,15 @@ impl<R: Receive> Inbox<R> {
     pub fn add(&self, receive: R) -> u64 {
         let lists = &mut *self.0.lock();
         lists.numbered += 1;
-        lists.posted.insert(lists.numbered, Some(receive));
+        lists.posted.push_back((lists.numbered, Posted::Waiting(receive)));
         lists.numbered
     }
 
     /// Reads a receive that has not been found complete.
     pub fn peek<T>(&self, number: u64, read: impl FnOnce(&R) -> T) -> Option<T> {
-        self.0.lock().posted.get(&number)?.as_ref().map(read)
+        let mut lists = self.0.lock();
+        let Posted::Waiting(receive) = lists.find(number)? else { return None };
+        Some(read(receive))
     }
 
     /// The outcome of a receive, once, with its ticket if the message was one.
@@ -82,10 +93,20 @@ impl<R: Receive> Inbox<R> {
     }
 
     fn test(&self, number: u64, wanted: impl FnOnce(&R) -> bool) -> Option<(R::Outcome, Option<Empty>)> {
-        let mut receive = self.0.lock().posted.get_mut(&number)?.take_if(|receive| wanted(receive))?;
+        let mut lists = self.0.lock();
+        let posted = lists
+            .find(number)
+            .filter(|posted| matches!(posted, Posted::Waiting(receive) if wanted(receive)))?;
+        let Posted::Waiting(mut receive) = std::mem::replace(posted, Posted::BeingTested) else {
+            return None;
+        };
+        drop(lists);
         let tested = receive.test();
-        let posted = &mut self.0.lock().posted;
-        let _ = if tested.is_some() { posted.remove(&number) } else { posted.insert(number, Some(receive)) };
+        let mut lists = self.0.lock();
+        *lists.find(number)? = if tested.is_some() { Posted::Gone } else { Posted::Waiting(receive) };
+        if tested.is_some() {
+            lists.tidy();
+        }
         tested
     }
 
@@ -95,7 +116,9 @@ impl<R: Receive> Inbox<R> {
         // Order matters only if several messages with this key are about, and one is a ticket.
         if waiting > 1 || (waiting == 1 && mailbox.own().empties(empty.key).load(Acquire) > 0) {
             let mut next = 0;
-            while let Some((&earlier, _)) = lists.posted.range(next..number).next() {
+            while let Some(&(earlier, _)) =
+                lists.posted.get(lists.index_from(next)).filter(|posted| posted.0 < number)
+            {
                 drop(lists);
                 let judged =
                     self.test(earlier, |receive| receive.could_match(empty.key)).map(|(outcome, found)| {
@@ -115,6 +138,37 @@ impl<R: Receive> Inbox<R> {
 }
 
 impl<R: Receive> Lists<R> {
+    /// The index of the first receive with at least this number.
+    #[inline]
+    fn index_from(&self, number: u64) -> usize {
+        let guess = number.saturating_sub(self.posted.front().map_or(0, |oldest| oldest.0)) as usize;
+        if self.posted.get(guess).is_some_and(|posted| posted.0 == number) {
+            guess
+        } else {
+            self.posted.partition_point(|posted| posted.0 < number)
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, number: u64) -> Option<&mut Posted<R>> {
+        let index = self.index_from(number);
+        self.posted.get_mut(index).filter(|posted| posted.0 == number).map(|posted| &mut posted.1)
+    }
+
+    /// Called when one more is gone.
+    #[inline]
+    fn tidy(&mut self) {
+        self.gone += 1;
+        while let Some((_, Posted::Gone)) = self.posted.front() {
+            self.posted.pop_front();
+            self.gone -= 1;
+        }
+        if self.gone > 64 + self.posted.len() / 2 {
+            self.posted.retain(|posted| !matches!(posted.1, Posted::Gone));
+            self.gone = 0;
+        }
+    }
+
     /// Takes in the sender's new entries. Returns how many with this key are unbound.
     fn collect(&mut self, mailbox: &Mailbox, empty: Empty) -> usize {
         self.seen.resize(mailbox.ranks(), 0);
@@ -126,14 +180,14 @@ impl<R: Receive> Lists<R> {
     }
 
     fn bind(&mut self, mailbox: &Mailbox, key: Key, consume: bool) -> Option<Ticket> {
-        while let Some(tickets) = self.unbound.get_mut(&key) {
-            let (oldest, entry) = (tickets[0], mailbox.entry(tickets[0].sender, tickets[0].index));
+        while let Entry::Occupied(mut tickets) = self.unbound.entry(key) {
+            let oldest = tickets.get()[0];
+            let entry = mailbox.entry(oldest.sender, oldest.index);
             let withdrawn = entry.state() == State::Withdrawn;
-            if consume || withdrawn {
-                tickets.remove(0);
-            }
-            if tickets.is_empty() {
-                self.unbound.remove(&key);
+            match tickets.get().len() {
+                _ if !consume && !withdrawn => {}
+                1 => _ = tickets.remove(),
+                _ => _ = tickets.get_mut().remove(0),
             }
             if !withdrawn {
                 return Some(oldest);

@@ -4,15 +4,21 @@
 //! errors and handlers are its own too. We then unpack for those that it completed.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::operation::{Cancellable, Operation, Outcome};
-use super::table::{self, Slot, State, Table};
+use super::table::{self, Id, Slot, State, Table};
 use super::{burst, poll, progress, ticket};
 use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
 use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi};
 use crate::node;
+
+/// About the time of a launch.
+const LAUNCH: Duration = Duration::from_micros(10);
+/// Every rank of a collective is on its way, so one launch serves all but stragglers.
+const STRAGGLER: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub struct Completion {
@@ -21,6 +27,8 @@ pub struct Completion {
     pub call: Call,
     pub quorum: Quorum,
     pub manner: Manner,
+    /// How long tickets that have come wait for others that are expected.
+    pub linger: Duration,
 }
 
 /// One look at the array.
@@ -44,7 +52,7 @@ struct Round {
 struct Claim {
     index: usize,
     handler: Handler,
-    number: u64,
+    id: Id,
     operation: Box<Operation>,
     complete: bool,
 }
@@ -54,14 +62,18 @@ type Failure = (usize, Handler, Error);
 
 impl Completion {
     pub fn own(name: &'static str, quorum: Quorum, manner: Manner) -> Self {
-        Self { name, call: quorum.call(manner), quorum, manner }
+        Self::new(name, quorum.call(manner), quorum, manner)
+    }
+
+    pub fn new(name: &'static str, call: Call, quorum: Quorum, manner: Manner) -> Self {
+        Self { name, call, quorum, manner, linger: LAUNCH }
     }
 
     pub fn run(self, requests: Requests, statuses: Statuses) -> Report {
         let mut advanced = false;
         loop {
-            if node::get().is_some() {
-                poll::advance(requests, self.manner == Manner::Wait && self.wants_all());
+            if let Some(report) = node::get().and_then(|_| poll::advance(&self, requests, statuses)) {
+                return report;
             }
             let round = Round::gather(&mut table::lock(), requests, self.quorum);
             if let Some(handler) = round.contested {
@@ -119,7 +131,7 @@ impl Completion {
             && round.substitutes.iter().any(|request| !request.is_null())
     }
 
-    fn wants_all(&self) -> bool {
+    pub fn wants_all(&self) -> bool {
         matches!(self.quorum, Quorum::One | Quorum::All)
     }
 
@@ -131,7 +143,7 @@ impl Completion {
         drop(table);
         let manner =
             if self.manner == Manner::Wait && self.wants_all() { Manner::Wait } else { Manner::Test };
-        let state = match join(self.name, &mut joined.parts, manner) {
+        let state = match join(self.name, &mut joined.parts, manner, joined.private) {
             None => State::Joined(joined),
             Some(mut outcome) => {
                 if outcome.error.is_some() && !persistent {
@@ -213,18 +225,19 @@ impl Completion {
 
         // The rest go back first, so that the sweep can take those that have arrived meanwhile.
         round.foreign.iter().for_each(|index| requests.set(*index, round.substitutes[*index]));
-        let (mut complete, mut table) = (SmallVec::<[Claim; 1]>::new(), table::lock());
+        let (mut complete, mut sweep_from, mut table) = (SmallVec::<[Claim; 1]>::new(), None, table::lock());
         for claim in round.claimed.drain(..) {
             if claim.complete {
-                table.land(requests.get(claim.index));
+                sweep_from = sweep_from.or(table[claim.id].flight);
+                table.land(claim.id);
                 complete.push(claim);
             } else {
                 table.set(requests.get(claim.index), State::Active(claim.operation));
             }
         }
         drop(table);
-        let Some(number) = complete.first().map(|claim| claim.number) else { return Vec::new() };
-        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), Some(number));
+
+        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), sweep_from);
 
         let (mut failures, mut table) = (Vec::new(), table::lock());
         for Claim { index, handler, mut operation, .. } in complete {
@@ -322,13 +335,16 @@ impl Completion {
 }
 
 /// Completes all these requests, or none. The outcome has the first one's status, and the first error.
-pub fn join(name: &'static str, parts: &mut [Request], manner: Manner) -> Option<Outcome> {
+pub fn join(name: &'static str, parts: &mut [Request], manner: Manner, collective: bool) -> Option<Outcome> {
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-        let Report { code, progress } =
-            Requests::lend(parts, |array| Completion::own(name, Quorum::All, manner).run(array, statuses));
-        let mut errors = (0..parts.len()).map(|place| statuses.get(place).error());
-        let first = || errors.find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
-        let error = (code != Code::SUCCESS).then(first).map(Error::Raised);
+        let Report { code, progress } = Requests::lend(parts, |array| {
+            Completion {
+                linger: if collective { STRAGGLER } else { LAUNCH },
+                ..Completion::own(name, Quorum::All, manner)
+            }
+            .run(array, statuses)
+        });
+        let error = statuses.first_error(code, parts.len());
         (progress == Progress::All || error.is_some()).then(|| Outcome {
             status: statuses.get(0),
             error,
@@ -352,21 +368,17 @@ impl Round {
         }
         round.substitutes.reserve(requests.len());
         for (index, handle) in requests.iter().enumerate() {
-            let Some(slot) = table.get(handle).filter(|slot| !matches!(slot.state, State::Inactive)) else {
+            let Some(id) = table.find(handle).filter(|id| !matches!(table[*id].state, State::Inactive))
+            else {
                 round.substitutes.push(handle);
                 round.foreign.extend((!handle.is_null()).then_some(index));
                 continue;
             };
             round.substitutes.push(null);
+            let slot = &mut table[id];
             if let Some(operation) = slot.claim(|operation| !operation.is_polled()) {
                 round.substitutes[index] = operation.inner;
-                round.claimed.push(Claim {
-                    index,
-                    handler: slot.handler,
-                    number: slot.number,
-                    operation,
-                    complete: false,
-                });
+                round.claimed.push(Claim { index, handler: slot.handler, id, operation, complete: false });
                 continue;
             }
             match &slot.state {

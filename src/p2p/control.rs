@@ -1,11 +1,10 @@
 //! `MPI_Cancel` and `MPI_Request_free` (MPI 4.1, sections 3.7.3 and 3.8.4).
 
-use parking_lot::MutexGuard;
-
 use super::operation::Cancellable;
 use super::table::{self, State, Table};
 use super::{burst, progress};
 use crate::mpi::{Argument, Call, Class, Error, Request, Result, abi, pmpi};
+use crate::serial::MutexGuard;
 
 /// Locks the table once none of our threads has the request.
 fn lock_when_settled(handle: Request) -> MutexGuard<'static, Table> {
@@ -66,17 +65,17 @@ pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
     }
     let slot = table.remove(*handle);
     drop(table);
-    let Some(slot) = slot else { return call.invoke([handle.word()]) };
-    let mut ours_to_free = slot.plan.is_some();
-    match slot.state {
+    let Some((state, plan)) = slot else { return call.invoke([handle.word()]) };
+    let mut ours_to_free = plan.is_some();
+    match state {
         State::Active(operation) => {
             ours_to_free &= !operation.lasting;
             progress::adopt(operation);
         }
-        State::Joined(join) if slot.plan.is_none() => give_up(&join.parts),
+        State::Joined(join) if plan.is_none() => give_up(&join.parts),
         _ => {}
     }
-    if let Some(plan) = &slot.plan {
+    if let Some(plan) = &plan {
         give_up(&plan.parts());
     }
     if ours_to_free {

@@ -13,10 +13,11 @@ use super::control::give_up;
 use super::message::{Message, Prepared, Role};
 use super::persistent::{self, Plan};
 use super::table::{self, Join, State};
+use super::{single, ticket};
 use crate::mpi::message::{self as library, Envelope, Target};
-use crate::mpi::request::Manner;
-use crate::mpi::{Comm, Data, Error, Request, Result};
-use crate::route::{Direction, Legs, carry};
+use crate::mpi::request::{Manner, Quorum, Requests};
+use crate::mpi::{Code, Comm, Data, Error, Request, Result, Statuses};
+use crate::route::{Direction, Legs, Survey, carry};
 
 pub struct Member {
     pub role: Role,
@@ -58,9 +59,51 @@ fn post(members: &[Member]) -> Result<Vec<Request>> {
     })
 }
 
+/// With all in host memory, the library can do the waiting. No later receive can be posted on the private
+/// communicator meanwhile, so tickets may be judged afterwards. `None` if that is not so.
+fn run_on_host(name: &'static str, members: &[Member]) -> Result<Option<()>> {
+    let mut survey = Survey::default();
+    for member in members {
+        if survey.on_device(member.data, member.envelope.comm)?.is_some() || ticket::may_be_awaited() {
+            return Ok(None);
+        }
+    }
+    let mut parts = all_or_none(members.iter(), |Member { role, data, envelope, .. }| {
+        if *role != Role::Receive {
+            ticket::count_if_empty(*data, *envelope)?;
+        }
+        library::start(&role.nonblocking_call(), *data, Target::Envelope(*envelope))
+    })?;
+    Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
+        let call = Quorum::All.call(Manner::Wait);
+        let code =
+            Requests::lend(&mut parts, |array| Quorum::All.complete(&call, Manner::Wait, array, statuses))
+                .code;
+        let mut tickets = Vec::new();
+        for (place, member) in members.iter().enumerate().filter(|(_, member)| member.role == Role::Receive) {
+            let arrived = code == Code::SUCCESS || statuses.get(place).error() == Code::SUCCESS;
+            tickets.extend(
+                arrived
+                    .then(|| single::judge(member.data, member.envelope, statuses.get(place)))
+                    .transpose()?
+                    .flatten(),
+            );
+        }
+        let fetched = (!tickets.is_empty())
+            .then(|| join(name, &mut tickets, Manner::Wait, true))
+            .flatten()
+            .and_then(|outcome| outcome.error);
+        give_up(&parts);
+        statuses.first_error(code, parts.len()).or(fetched).map_or(Ok(Some(())), Err)
+    })
+}
+
 pub fn run(name: &'static str, members: Vec<Member>) -> Result<()> {
+    if let Some(result) = run_on_host(name, &members).transpose() {
+        return result.map_err(Error::unraised);
+    }
     let mut parts = post(&members).map_err(Error::unraised)?;
-    let error = join(name, &mut parts, Manner::Wait).and_then(|outcome| outcome.error);
+    let error = join(name, &mut parts, Manner::Wait, true).and_then(|outcome| outcome.error);
     error.map_or(Ok(()), |error| {
         give_up(&parts);
         Err(error.unraised())

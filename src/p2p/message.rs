@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use super::operation::{Arrival, Load, Operation};
 use super::ticket::{self, Channel, Offered};
-use super::{progress, table};
+use super::{progress, recent, table};
 use crate::layout::Layout;
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::{Call, Comm, Data, Request, Result, Status, Statuses, abi, pmpi};
+use crate::node;
 use crate::route::direct::{self, Outgoing};
-use crate::route::{Buffer, Direction, Leg, Parcel, Trip, carry, policy};
+use crate::route::{Buffer, Direction, Leg, Parcel, Survey, Trip, carry, policy};
 use crate::topology::Communicator;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Send(Mode),
     Receive,
@@ -38,7 +39,7 @@ impl Role {
 #[derive(Clone)]
 pub struct Message {
     pub role: Role,
-    pub buffer: Buffer,
+    pub buffer: Arc<Buffer>,
     pub trip: Trip,
     /// Set if it may go by the direct route, or if it has to be told from one that does.
     pub channel: Option<Channel>,
@@ -60,17 +61,23 @@ enum Way {
 
 impl Message {
     /// A message that only the ordinary routes may take, through the host.
-    pub fn through_host(role: Role, buffer: Buffer) -> Self {
-        Self { role, buffer, trip: Trip::default(), channel: None, as_it_is: None }
+    pub fn through_host(role: Role, buffer: impl Into<Arc<Buffer>>) -> Self {
+        Self { role, buffer: buffer.into(), trip: Trip::default(), channel: None, as_it_is: None }
     }
 
     /// `None` unless it is in device memory.
     #[inline]
     pub fn on_device(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
-        if envelope.is_void() {
+        if Survey::default().is_plainly_on_host(data)? {
             return Ok(None);
         }
-        Buffer::on_device(data, envelope.comm)?.map(|buffer| Self::new(role, buffer, envelope)).transpose()
+        Self::survey(role, data, envelope)
+    }
+
+    #[inline(never)]
+    fn survey(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
+        let buffer = if envelope.is_void() { None } else { Buffer::on_device(data, envelope.comm)? };
+        buffer.map(|buffer| Self::new(role, buffer, envelope)).transpose()
     }
 
     fn new(role: Role, buffer: Buffer, envelope: Envelope) -> Result<Self> {
@@ -83,19 +90,30 @@ impl Message {
             device_allowed && (expects_ticket || Communicator::of(envelope.comm)?.is_on_node(envelope.peer));
         // Receiving in place would wait for the default stream now, most likely for nothing.
         let trip = Trip { device_allowed, in_place_allowed: !expects_ticket, on_node };
-        Ok(Self { role, buffer, trip, channel, as_it_is: None })
+        Ok(Self { role, buffer: Arc::new(buffer), trip, channel, as_it_is: None })
     }
 
     /// As [`Self::on_device`], but also the host messages that the direct route must know of: receives that
     /// a ticket could match, and empty sends.
     #[inline]
     pub fn find(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
-        if let Some(message) = Self::on_device(role, data, envelope)? {
+        let may_concern_us = node::get().is_some() && (role == Role::Receive || data.count == 0);
+        if !may_concern_us
+            && Survey::default().is_plainly_on_host(data)?
+            && !(node::get().is_some() && ticket::is_empty(data))
+        {
+            return Ok(None);
+        }
+        recent::or_find((role, data, envelope), || Self::find_anew(role, data, envelope))
+    }
+
+    fn find_anew(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
+        if let Some(message) = Self::survey(role, data, envelope)? {
             return Ok(Some(message));
         }
         let channel = match role {
             Role::Receive if data.count >= 0 => Channel::from(envelope)?,
-            Role::Send(_) if crate::node::get().is_some() && ticket::is_empty(data) => Channel::to(envelope)?,
+            Role::Send(_) if node::get().is_some() && ticket::is_empty(data) => Channel::to(envelope)?,
             _ => None,
         };
         channel.map(|channel| Self::on_host(role, data, envelope.comm, Some(channel))).transpose()
@@ -113,16 +131,18 @@ impl Message {
     }
 
     /// The direct route, if it is open to this send.
-    pub fn offer(&self) -> Option<Prepared> {
-        let (Role::Send(mode), Some(channel)) = (self.role, &self.channel) else { return None };
-        let way = Way::Direct(channel.offer(&self.buffer, mode)?, self.trip);
-        Some(Prepared { role: self.role, channel: Some(channel.clone()), way })
+    #[inline]
+    pub fn offer(self) -> std::result::Result<Prepared, Self> {
+        let (Role::Send(mode), Some(channel)) = (self.role, &self.channel) else { return Err(self) };
+        let Some(outgoing) = channel.offer(&self.buffer, mode) else { return Err(self) };
+        Ok(Prepared { role: self.role, channel: self.channel, way: Way::Direct(outgoing, self.trip) })
     }
 
     pub fn stage(self) -> Result<Prepared> {
-        self.offer().map_or_else(|| self.stage_ordinary(), Ok)
+        self.offer().or_else(Self::stage_ordinary)
     }
 
+    #[inline]
     pub fn stage_ordinary(self) -> Result<Prepared> {
         let Self { role, buffer, trip, channel, as_it_is } = self;
         let parcel = match as_it_is {
@@ -141,6 +161,7 @@ impl Message {
 
 impl Prepared {
     /// What has to be packed before it is posted.
+    #[inline]
     pub fn outbound(&self) -> Option<Leg<'_>> {
         match (&self.way, self.role) {
             (Way::Direct(..), _) => None,
@@ -150,12 +171,14 @@ impl Prepared {
     }
 
     /// Packs it in a launch of its own.
+    #[inline]
     pub fn packed(self) -> Result<Self> {
         self.outbound().map_or(Ok(()), |leg| carry(Direction::Pack, &[leg]))?;
         Ok(self)
     }
 
     /// What the library is given.
+    #[inline]
     pub fn wire(&self) -> Data {
         match &self.way {
             Way::Ordinary(parcel) => parcel.wire(),
@@ -164,6 +187,7 @@ impl Prepared {
     }
 
     /// Whether a blocking call of the library's can't see it through.
+    #[inline]
     pub fn is_polled(&self) -> bool {
         matches!(self.way, Way::Direct(..)) || (self.role == Role::Receive && self.channel.is_some())
     }
@@ -174,6 +198,7 @@ impl Prepared {
     }
 
     /// `call` is the nonblocking one for its role.
+    #[inline]
     pub fn post(self, call: &Call, target: Target) -> Result<Box<Operation>> {
         let (wire, null) = (self.wire(), abi().request_null);
         let start = || library::start(call, wire, target);
@@ -198,6 +223,7 @@ impl Prepared {
     }
 
     /// Posts it, and returns the request for the application to hold.
+    #[inline]
     pub fn start(self, call: &Call, target: Target, comm: Comm) -> Result<Request> {
         if !self.is_polled() && matches!(&self.way, Way::Ordinary(parcel) if parcel.is_in_place()) {
             return library::start(call, self.wire(), target);

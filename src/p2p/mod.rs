@@ -18,6 +18,7 @@ pub mod persistent;
 mod poll;
 pub mod probe;
 mod progress;
+mod recent;
 pub mod single;
 mod table;
 mod ticket;
@@ -68,6 +69,7 @@ pub fn prepare_to_finalise() {
 /// Called once the library has let go of our staging. Returns how many operations never completed.
 pub fn finalise() -> usize {
     attached::finalise();
+    recent::clear();
     probe::finalise();
     let pending = table::lock().clear() + progress::clear();
     direct::finalise();

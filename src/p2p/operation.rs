@@ -9,8 +9,10 @@ use crate::mpi::{Code, Error, Request, Status, abi};
 use crate::node::Ticket;
 use crate::route::direct::{self, Incoming};
 use crate::route::{Legs, Parcel, Route};
+use crate::serial::Mutex;
 
 pub enum Load {
+    Nothing,
     /// Only kept alive.
     Sent(#[expect(dead_code, reason = "held for its staging")] Parcel),
     Received(Parcel),
@@ -49,11 +51,38 @@ pub struct Operation {
     receipt: Option<Receipt>,
 }
 
+#[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+static SPARE: Mutex<Vec<Box<Operation>>> = Mutex::new(Vec::new());
+
 impl Operation {
+    #[inline]
     pub fn new(inner: Request, load: Load) -> Box<Self> {
         let receipt =
             if let Load::Expected(_, Arrival::Awaited(receipt)) = load { Some(receipt) } else { None };
-        Box::new(Self { inner, lasting: false, load, delivered: false, outcome: Outcome::default(), receipt })
+        let Some(mut operation) = SPARE.lock().pop() else {
+            return Box::new(Self {
+                inner,
+                lasting: false,
+                load,
+                delivered: false,
+                outcome: Outcome::default(),
+                receipt,
+            });
+        };
+        (operation.inner, operation.load, operation.receipt, operation.delivered) =
+            (inner, load, receipt, false);
+        operation
+    }
+
+    /// Keeps the memory of one that went well for the next, which in a halo is quicker than the allocator.
+    #[inline]
+    pub fn recycle(mut self: Box<Self>) {
+        const MOST: usize = 1024;
+        self.load = Load::Nothing;
+        let mut spare = SPARE.lock();
+        if spare.len() < MOST {
+            spare.push(self);
+        }
     }
 
     /// A receive whose message is known to be this ticket.
@@ -152,7 +181,7 @@ impl Operation {
     pub fn inbound<'a>(&'a self, legs: &mut Legs<'a>) {
         match &self.load {
             _ if self.delivered => {}
-            Load::Sent(_) | Load::Offered(_) => {}
+            Load::Nothing | Load::Sent(_) | Load::Offered(_) => {}
             Load::Expected(parcel, Arrival::Ticket(incoming)) => legs.extend(incoming.leg(&parcel.buffer)),
             Load::Received(parcel) | Load::Expected(parcel, _) => {
                 legs.extend(parcel.after_receive(|| self.outcome.status.bytes()))

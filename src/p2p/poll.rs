@@ -2,49 +2,65 @@
 
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
+use super::complete::Completion;
 use super::operation::{Load, Operation};
 use super::progress;
-use super::table::{self, State};
-use crate::mpi::Request;
-use crate::mpi::request::Requests;
+use super::table::{self, Id, State};
+use crate::mpi::request::{Manner, Progress, Report, Requests};
+use crate::mpi::{Code, Statuses, abi};
+use crate::node::Activity;
 use crate::route::direct;
 
-/// While more tickets are expected, those that have come wait about as long as their launch would take.
-const LINGER: Duration = Duration::from_micros(10);
 /// How often a wait in which nothing happens looks beyond its own requests.
 const LOOK_AROUND: Duration = Duration::from_micros(5);
 
-type Taken = (Request, Box<Operation>);
+/// With its place in the array and in the table.
+type Taken = ((u32, Id), Box<Operation>);
+type List = SmallVec<[Taken; 2]>;
 
 #[derive(Default)]
 struct Polling {
-    receives: Vec<Taken>,
-    sends: Vec<Taken>,
+    receives: List,
+    sends: List,
     /// Receives that are complete but for delivery.
-    arrived: Vec<Taken>,
-    done: Vec<Taken>,
+    arrived: List,
+    done: List,
+    /// The array also has requests of the library's, or of ours that are not polled.
+    foreign: bool,
+    other_kinds: bool,
 }
 
 /// Turns the polled operations among `requests` into finished ones: all of them, or those that it can now.
-pub fn advance(requests: Requests, until_all: bool) {
+///
+/// Mostly that leaves only the library's own requests, or none. It then completes the
+/// whole array, and returns the report.
+#[inline]
+pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) -> Option<Report> {
+    let until_all = completion.manner == Manner::Wait && completion.wants_all();
     if direct::has_unready() {
         direct::ready_all();
     }
     let mut polling = Polling::take(requests);
     if polling.receives.is_empty() && polling.sends.is_empty() {
-        return;
+        return None;
     }
-    let mut last_event = None;
+    let (mut last_event, mut lingering) = (None, None);
     loop {
         let moved = polling.test();
         let now = (!polling.receives.is_empty() || !polling.sends.is_empty()).then(Instant::now);
         last_event = if moved || last_event.is_none() { now } else { last_event };
         let quiet = now.zip(last_event).map_or(Duration::MAX, |(now, then)| now - then);
-        if !polling.arrived.is_empty() && (polling.receives.is_empty() || !until_all || quiet > LINGER) {
-            polling.deliver();
-        } else if let Some(now) =
-            now.filter(|_| !moved && polling.arrived.is_empty() && (!until_all || quiet > LOOK_AROUND))
+        if !polling.arrived.is_empty()
+            && (polling.receives.is_empty() || !until_all || quiet > completion.linger)
         {
+            polling.deliver();
+            lingering = None;
+        } else if !polling.arrived.is_empty() {
+            // Their senders needn't spill: this rank will get to them.
+            lingering.get_or_insert_with(Activity::working);
+        } else if let Some(now) = now.filter(|_| !moved && (!until_all || quiet > LOOK_AROUND)) {
             // While receives are awaited, finishing a send sooner would not end a wait for all.
             if !until_all || polling.receives.is_empty() {
                 polling.spill_overdue(now);
@@ -53,45 +69,75 @@ pub fn advance(requests: Requests, until_all: bool) {
             last_event = Some(now);
         }
         if !until_all || now.is_none() {
-            return polling.put_back();
+            let all_well =
+                now.is_none() && polling.done.iter().all(|(_, operation)| operation.outcome.error.is_none());
+            let plain = completion.wants_all()
+                && completion.manner != Manner::Peek
+                && !completion.call.has_profiler();
+            let finishes = all_well && plain && !polling.other_kinds && (until_all || !polling.foreign);
+            let report = finishes.then(|| polling.finish(completion, requests, statuses));
+            polling.put_back();
+            return report;
         }
     }
+}
+
+/// Returns whether there were any.
+#[inline]
+fn move_complete(from: &mut List, to: &mut List) -> bool {
+    let mut complete = 0;
+    let before = from.len();
+    for index in 0..before {
+        if from[index].1.test() {
+            from.swap(complete, index);
+            complete += 1;
+        }
+    }
+    if complete == before && to.is_empty() {
+        std::mem::swap(from, to);
+    } else if complete > 0 {
+        to.extend(from.drain(..complete));
+    }
+    complete > 0
 }
 
 impl Polling {
     fn take(requests: Requests) -> Self {
         let (mut polling, mut table) = (Self::default(), table::lock());
-        for handle in requests.iter() {
-            let Some(operation) = table.get(handle).and_then(|slot| slot.claim(Operation::is_polled)) else {
+        for (index, handle) in requests.iter().enumerate() {
+            let Some(id) = table.find(handle) else {
+                polling.foreign |= !handle.is_null();
+                continue;
+            };
+            let Some(operation) = table[id].claim(Operation::is_polled) else {
+                polling.other_kinds = true;
                 continue;
             };
             let list = if operation.may_deliver() { &mut polling.receives } else { &mut polling.sends };
             if list.is_empty() {
                 list.reserve(requests.len());
             }
-            list.push((handle, operation));
+            list.push(((index as u32, id), operation));
         }
         polling
     }
 
     /// Whether anything completed.
     fn test(&mut self) -> bool {
-        let before = self.arrived.len() + self.done.len();
-        self.arrived.extend(self.receives.extract_if(.., |(_, operation)| operation.test()));
+        let moved = move_complete(&mut self.receives, &mut self.arrived);
         // A peer's launch ends our sends, so they can wait while ours is due.
-        if self.arrived.is_empty() {
-            self.done.extend(self.sends.extract_if(.., |(_, operation)| operation.test()));
-        }
-        self.arrived.len() + self.done.len() > before
+        moved || (self.arrived.is_empty() && move_complete(&mut self.sends, &mut self.done))
     }
 
     fn deliver(&mut self) {
-        let mut table = table::lock();
-        let elsewhere =
-            table.in_flight() > self.receives.len() + self.sends.len() + self.arrived.len() + self.done.len();
-        let number = table.get(self.arrived[0].0).map(|slot| slot.number).filter(|_| elsewhere);
+        let table = table::lock();
+        let elsewhere = table.in_flight().len()
+            > self.receives.len() + self.sends.len() + self.arrived.len() + self.done.len();
+        let sweep_from = table[self.arrived[0].0.1].flight.filter(|_| elsewhere);
         drop(table);
-        progress::deliver(self.arrived.iter_mut().map(|(_, operation)| &mut **operation), number);
+        // Launches are looked up by their transfers in order, which must not depend on who came first.
+        self.arrived.sort_unstable_by_key(|((index, _), _)| *index);
+        progress::deliver(self.arrived.iter_mut().map(|(_, operation)| &mut **operation), sweep_from);
         self.done.append(&mut self.arrived);
     }
 
@@ -100,7 +146,7 @@ impl Polling {
         for (_, operation) in &mut self.sends {
             let Load::Offered(offered) = &mut operation.load else { continue };
             if offered.outgoing.is_cancelled() && !operation.inner.is_null() {
-                let _ = std::mem::replace(&mut operation.inner, crate::mpi::abi().request_null).free();
+                let _ = std::mem::replace(&mut operation.inner, abi().request_null).free();
             }
             // Its ticket's request is complete at once, or for a synchronous one when that is matched.
             if operation.inner.is_null()
@@ -114,13 +160,32 @@ impl Polling {
         }
     }
 
-    fn put_back(self) {
-        let mut table = table::lock();
-        for (handle, operation) in self.receives.into_iter().chain(self.sends) {
-            table.set(handle, State::Active(operation));
+    fn finish(&mut self, completion: &Completion, requests: Requests, statuses: Statuses) -> Report {
+        let (mut report, mut table) =
+            (Report { code: Code::SUCCESS, progress: Progress::All }, table::lock());
+        // Backwards, so that what is given back is taken in the same order next time.
+        self.done
+            .iter()
+            .rev()
+            .for_each(|((index, id), _)| requests.set(*index as usize, table.finish_at(*id)));
+        drop(table);
+        if self.done.len() < requests.len() {
+            report = completion.quorum.complete(&completion.call, completion.manner, requests, statuses);
         }
-        for (handle, operation) in self.done {
-            table.set(handle, State::Done(operation.outcome));
+        while let Some(((index, _), operation)) = self.done.pop() {
+            statuses.set(index as usize, operation.outcome.status);
+            operation.recycle();
+        }
+        report
+    }
+
+    fn put_back(&mut self) {
+        let mut table = table::lock();
+        while let Some(((_, id), operation)) = self.receives.pop().or_else(|| self.sends.pop()) {
+            table.set_at(id, State::Active(operation));
+        }
+        while let Some(((_, id), operation)) = self.done.pop() {
+            table.set_at(id, State::Done(operation.outcome));
         }
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::operation::Operation;
-use super::table::{self, State};
+use super::table::{self, Id, State};
 use super::ticket;
-use crate::mpi::{Handler, Request};
+use crate::mpi::Handler;
 use crate::route::{Direction, Legs, carry, direct};
+use crate::serial::{Mutex, MutexGuard};
 
 /// A sweep gives up after this many receives in a row that are not complete, so that its cost doesn't grow
 /// with the number outstanding.
@@ -20,47 +20,59 @@ const PATIENCE: usize = 16;
 /// Sends are quicker to pass over, and the receives may lie behind them.
 const SENDS_A_RECEIVE: usize = 8;
 
-type Swept = Vec<(Request, Box<Operation>)>;
+type Swept = Vec<(Id, Box<Operation>)>;
 
 /// Unpacks for these completed operations. As a launch is then due anyway, all else that has arrived for that
-/// GPU joins it, starting from the operation after `sweep_from`.
-pub fn deliver<'a>(completed: impl IntoIterator<Item = &'a mut Operation>, sweep_from: Option<u64>) {
-    let due: SmallVec<[&mut Operation; 2]> = completed.into_iter().filter(|op| op.may_deliver()).collect();
+/// GPU joins it, starting at this index of the operations in flight.
+pub fn deliver<'a>(completed: impl IntoIterator<Item = &'a mut Operation>, sweep_from: Option<usize>) {
+    let mut due: SmallVec<[&mut Operation; 2]> = completed.into_iter().collect();
+    due.retain(|operation| operation.may_deliver());
     let gpu = due.iter().find_map(|operation| operation.gpu()).filter(|_| table::is_tracking());
-    let swept = gpu.zip(sweep_from).map_or(Vec::new(), |(gpu, mut number)| {
-        sweep(&mut number, |other| {
+    let mut swept = gpu.zip(sweep_from).map_or(Vec::new(), |(gpu, mut cursor)| {
+        sweep(&mut cursor, |other| {
             !other.may_deliver() || other.gpu().is_some_and(|other| Arc::ptr_eq(other, gpu))
         })
     });
-    deliver_with(due, swept);
+
+    if swept.is_empty() {
+        return unpack(&mut due);
+    }
+    let mut all: Vec<&mut Operation> = due.iter_mut().map(|operation| &mut **operation).collect();
+    all.extend(swept.iter_mut().map(|(_, operation)| &mut **operation));
+    unpack(&mut all);
+
+    finish(swept);
 }
 
-fn deliver_with(mut due: SmallVec<[&mut Operation; 2]>, mut swept: Swept) {
-    let mut all: SmallVec<[&mut Operation; 2]> =
-        due.iter_mut().map(|op| &mut **op).chain(swept.iter_mut().map(|(_, op)| &mut **op)).collect();
+#[inline]
+fn unpack(all: &mut [&mut Operation]) {
     all.iter_mut().for_each(|operation| operation.begin_delivery());
     let mut legs = Legs::with_capacity(all.len());
     all.iter().for_each(|operation| operation.inbound(&mut legs));
     let failure = carry(Direction::Unpack, &legs).err();
     drop(legs);
-    all.into_iter().for_each(|operation| operation.end_delivery(failure.as_ref()));
+    all.iter_mut().for_each(|operation| operation.end_delivery(failure.as_ref()));
+}
+
+fn finish(swept: Swept) {
     if !swept.is_empty() {
         let mut table = table::lock();
-        swept.into_iter().for_each(|(handle, operation)| table.set(handle, State::Done(operation.outcome)));
+        swept.into_iter().for_each(|(id, operation)| table.set_at(id, State::Done(operation.outcome)));
     }
 }
 
 /// Does what peers on the direct route may be waiting for, in a call that is itself waiting.
 pub fn serve_peers() {
-    static CURSOR: AtomicU64 = AtomicU64::new(0);
+    static CURSOR: AtomicUsize = AtomicUsize::new(0);
     if direct::has_unready() {
         direct::ready_all();
     }
     if ticket::may_be_awaited() {
-        let mut number = CURSOR.load(Relaxed);
-        let swept = sweep(&mut number, |operation| operation.is_polled() && operation.may_deliver());
-        CURSOR.store(number, Relaxed);
-        deliver_with(SmallVec::new(), swept);
+        let mut cursor = CURSOR.load(Relaxed);
+        let mut swept = sweep(&mut cursor, |operation| operation.is_polled() && operation.may_deliver());
+        CURSOR.store(cursor, Relaxed);
+        unpack(&mut swept.iter_mut().map(|(_, operation)| &mut **operation).collect::<Vec<_>>());
+        finish(swept);
         advance_freed();
     }
 }
@@ -69,17 +81,16 @@ pub fn serve_peers() {
 ///
 /// Testing one that has failed runs its error handler. So that the application's own handlers run in the
 /// call that completes the request, as they would without us, their operations are left alone.
-fn sweep(number: &mut u64, wanted: impl Fn(&Operation) -> bool) -> Swept {
+fn sweep(cursor: &mut usize, wanted: impl Fn(&Operation) -> bool) -> Swept {
     let (mut swept, mut misses, mut checked) = (Vec::new(), 0, None::<(Handler, bool)>);
     let mut table = table::lock();
-    for _ in 0..table.in_flight() {
-        let Some((next, handle)) =
-            table.next_in_flight(*number).filter(|_| misses < PATIENCE * SENDS_A_RECEIVE)
-        else {
+    for _ in 0..table.in_flight().len() {
+        *cursor = if *cursor < table.in_flight().len() { *cursor } else { 0 };
+        let Some(&id) = table.in_flight().get(*cursor).filter(|_| misses < PATIENCE * SENDS_A_RECEIVE) else {
             break;
         };
-        (*number, misses) = (next, misses + 1);
-        let Some(slot) = table.get(handle) else { continue };
+        (*cursor, misses) = (*cursor + 1, misses + 1);
+        let slot = &mut table[id];
         let Some(mut operation) = slot.take(|operation| wanted(operation).then_some(State::Busy)) else {
             continue;
         };
@@ -90,11 +101,11 @@ fn sweep(number: &mut u64, wanted: impl Fn(&Operation) -> bool) -> Swept {
             checked.insert(known.unwrap_or_else(|| (handler, quiet()))).1 && operation.test()
         });
         if complete {
-            swept.push((handle, operation));
+            swept.push((id, operation));
             misses = 0;
         } else {
             misses += if operation.may_deliver() { SENDS_A_RECEIVE - 1 } else { 0 };
-            table.set(handle, State::Active(operation));
+            table.set_at(id, State::Active(operation));
         }
     }
     swept

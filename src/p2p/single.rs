@@ -11,6 +11,7 @@ use crate::mpi::request::{Manner, Quorum, Requests};
 use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses};
 use crate::node::{self, Ticket};
 use crate::route::{Parcel, direct};
+use crate::serial;
 
 #[inline]
 pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<()> {
@@ -31,7 +32,7 @@ pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<(
 /// afterwards. Not if another thread could judge a later one first, nor if a peer needs this rank meanwhile.
 #[inline]
 pub fn may_block() -> bool {
-    !ticket::is_threaded() && !ticket::may_be_awaited() && !direct::has_unready()
+    !serial::is_threaded() && !ticket::may_be_awaited() && !direct::has_unready()
 }
 
 #[inline]
@@ -71,13 +72,19 @@ pub fn receive_on_host(
     let mut own = Status::unset();
     let result = own.lend(receive);
     status.set(0, own);
-    if result.is_ok()
-        && own.is_of_no_bytes()
-        && let Some(ticket) = Channel::from(envelope)?.and_then(|channel| channel.judge(&own, true))
-    {
-        return wait(call, track_ticket(data, envelope.comm, own, ticket)?, status);
+    result?;
+    judge(data, envelope, own)?.map_or(Ok(()), |request| wait(call, request, status))
+}
+
+/// A request for the data, if what the library has just received into host memory was a ticket.
+#[inline]
+pub fn judge(data: Data, envelope: Envelope, status: Status) -> Result<Option<Request>> {
+    if !status.is_of_no_bytes() {
+        return Ok(None);
     }
-    result
+    let (channel, _order) = (Channel::from(envelope)?, ticket::in_order());
+    let ticket = channel.and_then(|channel| channel.judge(&status, true));
+    ticket.map(|ticket| track_ticket(data, envelope.comm, status, ticket)).transpose()
 }
 
 /// A request for a receive whose message is known to be this ticket.
@@ -103,20 +110,22 @@ pub fn wait(call: &Call, request: Request, status: Statuses) -> Result<()> {
 #[inline]
 pub fn start(call: &Call, role: Role, data: Data, envelope: Envelope, request: Out<Request>) -> Result<()> {
     let target = Target::Envelope(envelope);
-    let mut message = Message::find(role, data, envelope)?.filter(|_| !request.is_null());
-    let offered = message.as_ref().and_then(Message::offer);
-    if offered.is_some() {
-        burst::close_before(envelope);
-    } else if role != Role::Receive
-        && let Some(held) = burst::offer(call, &mut message, envelope)?
-    {
-        request.store(held);
-        return Ok(());
-    }
-    let prepared = match (offered, message) {
-        (Some(prepared), _) => prepared,
-        (None, Some(message)) => message.stage_ordinary()?.packed()?,
-        (None, None) => return library::post(call, data, target, request),
+    let found = Message::find(role, data, envelope)?.filter(|_| !request.is_null());
+    let prepared = match found.map_or(Err(None), |message| message.offer().map_err(Some)) {
+        Ok(prepared) => {
+            burst::close_before(envelope);
+            prepared
+        }
+        Err(mut message) => {
+            if role != Role::Receive
+                && let Some(held) = burst::offer(call, &mut message, envelope)?
+            {
+                request.store(held);
+                return Ok(());
+            }
+            let Some(message) = message else { return library::post(call, data, target, request) };
+            message.stage_ordinary()?.packed()?
+        }
     };
     request.store(prepared.start(call, target, envelope.comm)?);
     if role != Role::Receive {

@@ -3,21 +3,19 @@
 //! The lock is held only to change a slot. Whoever works on an operation takes it out first, so the library
 //! is never called under the lock.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::operation::{Cancellable, Operation, Outcome};
 use super::persistent::Plan;
 use crate::mpi::{Comm, Handler, Request, Result, abi};
+use crate::serial::{Mutex, MutexGuard};
 
 pub enum State {
-    /// A persistent request between uses.
+    /// A persistent request between uses, or a name that is spare.
     Inactive,
     Active(Box<Operation>),
     Joined(Join),
@@ -37,13 +35,19 @@ pub struct Join {
     pub private: bool,
 }
 
+/// Where a slot is, for as long as its request is in use.
+#[derive(Clone, Copy)]
+pub struct Id(u32);
+
 pub struct Slot {
+    pub handle: Request,
     pub state: State,
     pub handler: Handler,
     /// How to start it, if it is persistent.
     pub plan: Option<Arc<Plan>>,
-    /// Its key in `Table::in_flight`, or 0.
-    pub number: u64,
+    /// Its index in `Table::in_flight`.
+    pub flight: Option<usize>,
+    in_use: bool,
 }
 
 impl Slot {
@@ -67,12 +71,13 @@ impl Slot {
 
 #[derive(Default)]
 pub struct Table {
-    slots: FxHashMap<Request, Slot>,
-    /// Operations that the library has not been seen to complete, in posting order.
-    in_flight: BTreeMap<u64, Request>,
-    posted: u64,
-    /// Generalised requests that name nothing at present.
-    spare: Vec<Request>,
+    ids: FxHashMap<Request, Id>,
+    slots: Vec<Slot>,
+    /// Operations that the library has not been seen to complete, roughly in posting order.
+    in_flight: Vec<Id>,
+    /// Slots whose generalised requests name nothing at present, and slots with no request at all.
+    spare: Vec<Id>,
+    vacant: Vec<Id>,
 }
 
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
@@ -84,107 +89,164 @@ pub fn is_tracking() -> bool {
     TRACKING.load(Relaxed)
 }
 
+#[inline]
 pub fn lock() -> MutexGuard<'static, Table> {
     TABLE.lock()
+}
+
+/// A slot, with a request for the application to hold.
+#[inline]
+fn name(table: &mut MutexGuard<Table>, handler: Handler) -> Result<Id> {
+    let Some(id) = table.spare.pop() else {
+        let handle = MutexGuard::unlocked(table, Request::generalised)?;
+        return Ok(table.insert(handle, handler, None));
+    };
+    (table[id].handler, table[id].in_use) = (handler, true);
+    TRACKING.store(true, Relaxed);
+    Ok(id)
 }
 
 /// Gives `state` a request for the application to hold.
 pub fn track(state: State, handler: Handler) -> Result<Request> {
     let mut table = lock();
-    let handle = match table.spare.pop() {
-        Some(handle) => handle,
-        None => MutexGuard::unlocked(&mut table, Request::generalised)?,
-    };
-    table.insert(handle, handler, None);
-    table.set(handle, state);
-    Ok(handle)
+    let id = name(&mut table, handler)?;
+    table.set_at(id, state);
+    Ok(table[id].handle)
 }
 
 /// Posts an operation and tracks it. The name comes first, because nothing may fail once it is posted.
+#[inline]
 pub fn track_operation(handler: Handler, post: impl FnOnce() -> Result<Box<Operation>>) -> Result<Request> {
-    let handle = track(State::Busy, handler)?;
-    let posted = post();
     let mut table = lock();
-    posted
-        .map(|operation| table.set(handle, State::Active(operation)))
-        .inspect_err(|_| drop(table.remove(handle)))?;
-    Ok(handle)
+    let id = name(&mut table, handler)?;
+    let operation = MutexGuard::unlocked(&mut table, post).inspect_err(|_| _ = table.finish_at(id))?;
+    table.set_at(id, State::Active(operation));
+    Ok(table[id].handle)
+}
+
+impl std::ops::Index<Id> for Table {
+    type Output = Slot;
+
+    #[inline]
+    fn index(&self, id: Id) -> &Slot {
+        &self.slots[id.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<Id> for Table {
+    #[inline]
+    fn index_mut(&mut self, id: Id) -> &mut Slot {
+        &mut self.slots[id.0 as usize]
+    }
 }
 
 impl Table {
-    pub fn insert(&mut self, handle: Request, handler: Handler, plan: Option<Arc<Plan>>) {
-        self.slots.insert(handle, Slot { state: State::Inactive, handler, plan, number: 0 });
+    pub fn insert(&mut self, handle: Request, handler: Handler, plan: Option<Arc<Plan>>) -> Id {
+        let slot = Slot { handle, state: State::Inactive, handler, plan, flight: None, in_use: true };
+        let id = self.vacant.pop().unwrap_or(Id(self.slots.len() as u32));
+        match self.slots.get_mut(id.0 as usize) {
+            Some(vacant) => *vacant = slot,
+            None => self.slots.push(slot),
+        }
+        self.ids.insert(handle, id);
         TRACKING.store(true, Relaxed);
+        id
+    }
+
+    #[inline]
+    pub fn find(&self, handle: Request) -> Option<Id> {
+        self.ids.get(&handle).copied().filter(|id| self[*id].in_use)
     }
 
     #[inline]
     pub fn get(&mut self, handle: Request) -> Option<&mut Slot> {
-        self.slots.get_mut(&handle)
+        self.find(handle).map(|id| &mut self[id])
     }
 
     pub fn set(&mut self, handle: Request, state: State) {
-        let Some(slot) = self.slots.get_mut(&handle) else { return };
+        if let Some(id) = self.find(handle) {
+            self.set_at(id, state);
+        }
+    }
+
+    #[inline]
+    pub fn set_at(&mut self, id: Id, state: State) {
         match state {
-            State::Active(_) if slot.number == 0 => {
-                self.posted += 1;
-                slot.number = self.posted;
-                self.in_flight.insert(slot.number, handle);
+            State::Active(_) if self[id].flight.is_none() => {
+                self[id].flight = Some(self.in_flight.len());
+                self.in_flight.push(id);
             }
-            State::Done(_) | State::Inactive => _ = self.in_flight.remove(&std::mem::take(&mut slot.number)),
+            State::Done(_) | State::Inactive => self.land(id),
             _ => {}
         }
-        slot.state = state;
+        self[id].state = state;
     }
 
     /// Notes that the library has completed an operation, so that sweeps pass it by.
-    pub fn land(&mut self, handle: Request) {
-        if let Some(slot) = self.slots.get_mut(&handle) {
-            self.in_flight.remove(&std::mem::take(&mut slot.number));
+    #[inline]
+    pub fn land(&mut self, id: Id) {
+        if let Some(index) = self[id].flight.take() {
+            self.in_flight.swap_remove(index);
+            if let Some(&moved) = self.in_flight.get(index) {
+                self[moved].flight = Some(index);
+            }
         }
     }
 
     /// Ends an operation, and returns what the application's handle becomes.
-    pub fn finish(&mut self, handle: Request) -> Request {
-        if self.slots.get(&handle).is_some_and(|slot| slot.plan.is_some()) {
-            self.set(handle, State::Inactive);
-            return handle;
+    #[inline]
+    pub fn finish_at(&mut self, id: Id) -> Request {
+        self.set_at(id, State::Inactive);
+        if self[id].plan.is_some() {
+            return self[id].handle;
         }
-        self.remove(handle);
+        self.spare.push(id);
+        self.retire(id);
         abi().request_null
     }
 
-    pub fn remove(&mut self, handle: Request) -> Option<Slot> {
-        let slot = self.slots.remove(&handle)?;
-        self.in_flight.remove(&slot.number);
-        if slot.plan.is_none() {
-            self.spare.push(handle);
+    pub fn finish(&mut self, handle: Request) -> Request {
+        self.find(handle).map_or(abi().request_null, |id| self.finish_at(id))
+    }
+
+    /// Takes a request away from the application, and returns its state and plan.
+    pub fn remove(&mut self, handle: Request) -> Option<(State, Option<Arc<Plan>>)> {
+        let id = self.find(handle)?;
+        let (state, plan) = (std::mem::replace(&mut self[id].state, State::Inactive), self[id].plan.take());
+        self.land(id);
+        if plan.is_some() {
+            self.ids.remove(&handle);
         }
-        if self.slots.is_empty() {
+        if plan.is_some() { &mut self.vacant } else { &mut self.spare }.push(id);
+        self.retire(id);
+        Some((state, plan))
+    }
+
+    #[inline]
+    fn retire(&mut self, id: Id) {
+        self[id].in_use = false;
+        if self.spare.len() + self.vacant.len() == self.slots.len() {
             TRACKING.store(false, Relaxed);
         }
-        Some(slot)
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.in_flight.len()
-    }
-
-    /// The operation in flight that was posted next after `number`, going round at the end.
-    pub fn next_in_flight(&self, number: u64) -> Option<(u64, Request)> {
-        let next =
-            self.in_flight.range((Excluded(number), Unbounded)).next().or(self.in_flight.first_key_value());
-        next.map(|(number, handle)| (*number, *handle))
+    pub fn in_flight(&self) -> &[Id] {
+        &self.in_flight
     }
 
     /// A persistent request keeps its communicator alive. Other operations may outlast theirs.
     pub fn forget_comm(&mut self, comm: Comm) {
         let orphaned =
-            self.slots.values_mut().filter(|slot| slot.handler == comm.into() && slot.plan.is_none());
+            self.slots.iter_mut().filter(|slot| slot.handler == comm.into() && slot.plan.is_none());
         orphaned.for_each(|slot| slot.handler = abi().comm_world.into());
     }
 
     pub fn take_spare(&mut self) -> Vec<Request> {
-        std::mem::take(&mut self.spare)
+        let spare = std::mem::take(&mut self.spare);
+        let handles: Vec<_> = spare.iter().map(|id| self[*id].handle).collect();
+        handles.iter().for_each(|handle| _ = self.ids.remove(handle));
+        self.vacant.extend(spare);
+        handles
     }
 
     /// Returns how many operations were never completed. A join counts through its parts.
@@ -195,6 +257,6 @@ impl Table {
             State::Active(operation) => !operation.is_in_host_memory(),
             _ => true,
         };
-        std::mem::take(self).slots.values().filter(pending).count()
+        std::mem::take(self).slots.iter().filter(pending).count()
     }
 }

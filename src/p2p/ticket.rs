@@ -1,30 +1,26 @@
 //! Tickets: the empty messages by which the library matches those that go by the direct route.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
+use crate::datatype;
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::{Call, Comm, Data, Request, Result, Status, abi, pmpi};
 use crate::node::inbox::{Empty, Inbox, Receive};
 use crate::node::{self, Key, Place, Ticket};
 use crate::route::direct::Outgoing;
 use crate::route::{Buffer, Route};
+use crate::serial::is_threaded;
 use crate::topology::Communicator;
-use crate::{datatype, mpi};
 
 static INBOX: LazyLock<Inbox<Posted>> = LazyLock::new(Inbox::default);
-static THREADED: AtomicBool = AtomicBool::new(false);
+
 static ORDER: ReentrantMutex<()> = ReentrantMutex::new(());
 static POSTED: AtomicUsize = AtomicUsize::new(0);
-
-#[inline]
-pub fn is_threaded() -> bool {
-    THREADED.load(Relaxed)
-}
 
 /// Keeps our order of events the library's. It is held only over calls that don't block.
 #[inline]
@@ -90,7 +86,7 @@ impl Channel {
         node::get().zip(self.peer).inspect(|(mailbox, peer)| mailbox.count_empty(*peer, self.key));
     }
 
-    pub fn offer(&self, buffer: &Buffer, mode: Mode) -> Option<Arc<Outgoing>> {
+    pub fn offer(&self, buffer: &Arc<Buffer>, mode: Mode) -> Option<Arc<Outgoing>> {
         // A buffered send has to outlive its buffer, and so does the library's account of its space.
         let allowed = mode != Mode::Buffered && self.comm.keeps_order();
         Outgoing::offer(buffer, self.peer.filter(|_| allowed)?, self.key, mode == Mode::Synchronous)
@@ -237,7 +233,6 @@ pub fn open(node_comm: Comm, wanted: bool) -> Result<()> {
     let segment =
         segment.and_then(|segment| segment.inspect_err(|cause| log::debug!("no direct route: {cause}")).ok());
     if let Some(segment) = node_comm.all(segment.is_some())?.then_some(segment).flatten() {
-        THREADED.store(mpi::thread_level()? == abi().thread_multiple, Relaxed);
         node::install(Mailbox::new(segment, ranks, place));
     }
     Ok(())

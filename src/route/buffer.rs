@@ -55,15 +55,18 @@ impl Buffer {
         Self { address, layout, home: Home::Host }
     }
 
+    #[inline]
     pub fn size(&self) -> Bytes {
         self.layout.size()
     }
 
+    #[inline]
     pub fn view(&self) -> View<'_> {
         View { layout: &self.layout, address: self.address, skip: 0 }
     }
 
     /// The GPU that holds it, or its first piece that is on one.
+    #[inline]
     pub fn gpu(&self) -> Option<&Arc<Gpu>> {
         match &self.home {
             Home::Host => None,
@@ -72,8 +75,24 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub fn is_all_on(&self, gpu: Option<&Arc<Gpu>>) -> bool {
         matches!((&self.home, gpu), (Home::Device { allocation, .. }, Some(gpu)) if Arc::ptr_eq(&allocation.gpu, gpu))
+    }
+
+    /// Whether [`Self::is_as_it_was`] can tell.
+    pub fn is_quick_to_check(&self) -> bool {
+        self.plain_allocation().is_some() || (matches!(self.home, Home::Host) && self.layout.is_contiguous())
+    }
+
+    /// Whether the same memory is still at its address.
+    #[inline]
+    pub fn is_as_it_was(&self) -> bool {
+        let first = self.address.wrapping_add_signed(self.layout.offset());
+        match &self.home {
+            Home::Device { allocation, .. } => allocation.is_at(first),
+            _ => self.layout.is_empty() || gpu::find_allocation(first).is_ok_and(|found| found.is_none()),
+        }
     }
 
     /// The one allocation from `cuMemAlloc` that holds all of it.
@@ -109,11 +128,19 @@ impl Survey {
         if !Self::is_needed() || policy::leaves(data.datatype)? {
             return Ok(None);
         }
-        // Most host buffers are of this kind, and are told from one address.
-        if datatype::is_known_contiguous(data.datatype) && self.allocation_at(data.address.0, 0)?.is_none() {
+
+        if self.is_plainly_on_host(data)? {
             return Ok(None);
         }
         Ok(self.anywhere(data, comm)?.filter(|buffer| !matches!(buffer.home, Home::Host)))
+    }
+
+    /// Most host buffers are of a predefined type, and are told from one address.
+    #[inline]
+    pub fn is_plainly_on_host(&mut self, data: Data) -> Result<bool> {
+        Ok(!Self::is_needed()
+            || (datatype::is_known_contiguous(data.datatype)
+                && self.allocation_at(data.address.0, 0)?.is_none()))
     }
 
     pub fn anywhere(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {

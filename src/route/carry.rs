@@ -66,15 +66,22 @@ impl Direction {
 }
 
 pub fn carry(direction: Direction, legs: &[Leg]) -> Result<()> {
+    let Some(first) = legs.first() else { return Ok(()) };
+    if let Some(gpu) = first.buffer.gpu().filter(|gpu| legs.iter().all(|leg| leg.buffer.is_all_on(Some(gpu))))
+    {
+        return run(direction, gpu, legs);
+    }
     let mut groups = Groups::new();
     legs.iter().for_each(|leg| sort(direction, *leg, &mut groups));
-    for (gpu, legs) in &groups {
-        let _working = Activity::working();
-        if legs.iter().any(|leg| leg.bytes > 0) {
-            gpu.run(|queue| enqueue(direction, gpu, legs, queue))?;
-        } else if config::get().stream_order {
-            gpu.run(|queue| queue.follow_default_stream())?;
-        }
+    groups.iter().try_for_each(|(gpu, legs)| run(direction, gpu, legs))
+}
+
+fn run(direction: Direction, gpu: &Gpu, legs: &[Leg]) -> Result<()> {
+    let _working = Activity::working();
+    if legs.iter().any(|leg| leg.bytes > 0) {
+        gpu.run(|queue| enqueue(direction, gpu, legs, queue))?;
+    } else if config::get().stream_order {
+        gpu.run(|queue| queue.follow_default_stream())?;
     }
     Ok(())
 }
@@ -87,8 +94,6 @@ fn sort<'a>(direction: Direction, leg: Leg<'a>, groups: &mut Groups<'a>) {
         Home::Host => cpu::copy(leg.transfer(direction, leg.spot.address)),
         Home::Device { allocation, .. } => {
             match groups.iter_mut().find(|group| std::ptr::eq(group.0, &*allocation.gpu)) {
-                // One wait for the default stream serves all.
-                Some(_) if leg.bytes == 0 => {}
                 Some(group) => group.1.push(leg),
                 None => groups.push((&allocation.gpu, smallvec::smallvec![leg])),
             }
@@ -111,10 +116,11 @@ fn sort<'a>(direction: Direction, leg: Leg<'a>, groups: &mut Groups<'a>) {
 }
 
 fn enqueue(direction: Direction, gpu: &Gpu, legs: &[Leg], queue: &mut Queue) -> gpu::Result<()> {
-    let mut launch = Launch { direction, transfers: SmallVec::new(), crossings: SmallVec::new() };
+    let mut launch =
+        Launch { direction, transfers: SmallVec::with_capacity(legs.len()), crossings: SmallVec::new() };
     let mut bounced = Legs::new();
     for leg in legs.iter().filter(|leg| leg.bytes > 0) {
-        let mapped = leg.spot.mapped.filter(|(owner, _)| std::ptr::eq(*owner, gpu));
+        let mapped = leg.spot.mapped.filter(|(owner, _)| *owner == gpu.id());
         match (leg.view().as_contiguous(), mapped) {
             // Alone, a copy engine starts sooner than a kernel.
             (Some(address), _) if mapped.is_none() || (legs.len() == 1 && leg.spot.scattered.is_none()) => {

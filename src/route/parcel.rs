@@ -1,5 +1,7 @@
 //! One message's buffer, with the route chosen for it and the staging that takes.
 
+use std::sync::Arc;
+
 use super::buffer::Buffer;
 use super::model::Shape;
 use super::{Leg, Route, Staging, policy};
@@ -18,7 +20,7 @@ pub struct Trip {
 }
 
 pub struct Parcel {
-    pub buffer: Buffer,
+    pub buffer: Arc<Buffer>,
     wire: Wire,
 }
 
@@ -73,7 +75,7 @@ impl Buffer {
 }
 
 impl Parcel {
-    pub fn new(buffer: Buffer, trip: Trip) -> Result<Self> {
+    pub fn new(buffer: Arc<Buffer>, trip: Trip) -> Result<Self> {
         let route = buffer.route(trip, buffer.size());
         let in_place = route == Route::Device && trip.in_place_allowed && buffer.suits_library();
         let wire = if in_place {
@@ -84,7 +86,7 @@ impl Parcel {
         Ok(Self { buffer, wire })
     }
 
-    pub fn as_it_is(buffer: Buffer, data: Data) -> Self {
+    pub fn as_it_is(buffer: Arc<Buffer>, data: Data) -> Self {
         Self { buffer, wire: Wire::AsItIs(data) }
     }
 

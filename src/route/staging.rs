@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Buffer, Route};
 use crate::cpu::HostMemory;
-use crate::gpu::{Gpu, Lease};
+use crate::gpu::{Gpu, GpuId, Lease};
 use crate::layout::{Bytes, Layout, View};
 use crate::mpi::{Class, Error, Result};
 use crate::report::Counter;
@@ -15,7 +15,7 @@ pub struct Spot<'a> {
     /// As MPI and the copy engines address them.
     pub address: u64,
     /// The GPU whose kernels should use them in place, and the address that those see.
-    pub mapped: Option<(&'a Gpu, u64)>,
+    pub mapped: Option<(GpuId, u64)>,
     /// If they are not packed after all: their layout at the mapped address, and the position to start from.
     pub scattered: Option<(&'a Layout, Bytes)>,
 }
@@ -31,7 +31,7 @@ impl<'a> Spot<'a> {
         let address = contiguous.unwrap_or(buffer.address);
         Some(Self {
             address,
-            mapped: Some((buffer.gpu()?, address)),
+            mapped: Some((buffer.gpu()?.id(), address)),
             scattered: contiguous.is_none().then_some((&buffer.layout, 0)),
         })
     }
@@ -54,7 +54,7 @@ impl<'a> Spot<'a> {
 }
 
 enum Memory {
-    Slab(Arc<Gpu>, Lease),
+    Slab(Lease),
     Pageable(HostMemory),
 }
 
@@ -72,7 +72,7 @@ impl Staging {
             }
             if let Some(lease) = gpu.lease_pinned(bytes) {
                 let route = if route == Route::Staged { route } else { Route::OneShot };
-                return Ok(Self { memory: Memory::Slab(gpu.clone(), lease), route });
+                return Ok(Self { memory: Memory::Slab(lease), route });
             }
         }
         Ok(Self { memory: Memory::Pageable(host_memory(bytes)?), route: Route::Staged })
@@ -80,14 +80,14 @@ impl Staging {
 
     /// `None` past the cap.
     pub fn on_device(gpu: &Arc<Gpu>, bytes: Bytes) -> Option<Self> {
-        Some(Self { memory: Memory::Slab(gpu.clone(), gpu.lease_device(bytes)?), route: Route::Device })
+        Some(Self { memory: Memory::Slab(gpu.lease_device(bytes)?), route: Route::Device })
     }
 
     pub fn spot(&self) -> Spot<'_> {
         match &self.memory {
-            Memory::Slab(gpu, lease) => Spot {
+            Memory::Slab(lease) => Spot {
                 address: lease.address,
-                mapped: (self.route != Route::Staged).then_some((gpu, lease.mapped)),
+                mapped: (self.route != Route::Staged).then_some((lease.gpu(), lease.mapped)),
                 scattered: None,
             },
             Memory::Pageable(memory) => Spot::on_host(memory.address()),

@@ -50,10 +50,10 @@ pub enum Terms {
 /// The slot in which `peer` will find the allocation, if it is exported on these terms.
 pub fn slot(allocation: &Arc<Allocation>, peer: Place, terms: Terms) -> Option<usize> {
     let table = &mut *TABLE.lock();
-    if !table.by_id.contains_key(&allocation.id) {
-        table.add(allocation, terms)?;
-    }
-    let export = table.by_id.get_mut(&allocation.id)?;
+    let export = match table.by_id.get_mut(&allocation.id) {
+        Some(export) => export,
+        None => table.add(allocation, terms).and_then(|()| table.by_id.get_mut(&allocation.id))?,
+    };
     if !export.importers.contains(&peer) {
         export.importers.push(peer);
     }

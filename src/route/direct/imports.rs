@@ -6,20 +6,37 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::mailbox;
-use crate::gpu::{Gpu, Import};
-use crate::node::{Activity, Place};
+use super::{mailbox, source};
+use crate::gpu::{Gpu, GpuId, Import};
+use crate::node::{Activity, Place, Source, Ticket};
 use crate::report::Counter;
+use crate::route::Buffer;
+use crate::route::buffer::Home;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Name {
     owner: Place,
     slot: usize,
     id: u64,
-    /// The address of the `Gpu` that it is mapped in, which the mapping keeps alive.
-    gpu: usize,
+    gpu: GpuId,
 }
 
+/// A peer's bytes as this process sees them, and the mapping that takes.
+pub struct Remote {
+    pub buffer: Arc<Buffer>,
+    _import: Option<Arc<Import>>,
+}
+
+impl Remote {
+    pub fn own(buffer: Arc<Buffer>) -> Arc<Self> {
+        Arc::new(Self { buffer, _import: None })
+    }
+}
+
+/// What each of the peers' entries last said, since a repeated exchange repeats its entries.
+type Readings = FxHashMap<Ticket, (Name, Source, Arc<Remote>)>;
+
+static READINGS: LazyLock<Mutex<Readings>> = LazyLock::new(Mutex::default);
 static MAPPINGS: LazyLock<Mutex<FxHashMap<Name, Arc<Import>>>> = LazyLock::new(Mutex::default);
 /// Opening and closing are slow, so they have a lock of their own.
 static CHANGING: Mutex<()> = Mutex::new(());
@@ -34,10 +51,34 @@ pub fn default_gpu() -> Option<Arc<Gpu>> {
     DEFAULT_GPU.lock().clone().filter(|gpu| gpu.is_alive())
 }
 
-/// `None` if the driver refuses, or the allocation is gone.
-pub fn map(gpu: &Arc<Gpu>, owner: Place, slot: usize) -> Option<Arc<Import>> {
-    let export = mailbox().station(owner).exports.get(slot)?;
-    let name = Name { owner, slot, id: export.id.load(Acquire), gpu: Arc::as_ptr(gpu).addr() };
+/// Where an entry's bytes are. `None` if the driver refuses, the allocation is gone, or the entry reaches
+/// outside it.
+pub fn read(gpu: &Arc<Gpu>, ticket: Ticket) -> Option<Arc<Remote>> {
+    const MOST_READINGS: usize = 8192;
+    let words = mailbox().source(ticket);
+    let (owner, slot) = (ticket.sender, source::export(&words));
+    let name =
+        Name { owner, slot, id: mailbox().station(owner).exports.get(slot)?.id.load(Acquire), gpu: gpu.id() };
+    if let Some((.., remote)) =
+        READINGS.lock().get(&ticket).filter(|known| known.0 == name && known.1 == words)
+    {
+        return Some(remote.clone());
+    }
+    let import = map(gpu, name)?;
+    let (allocation, range) = (import.0.clone(), &import.0.range);
+    let layout = source::decode(&words, ticket.bytes, range.end - range.start)?;
+    let buffer =
+        Arc::new(Buffer { address: range.start, layout, home: Home::Device { allocation, within: true } });
+    let (remote, mut readings) = (Arc::new(Remote { buffer, _import: Some(import) }), READINGS.lock());
+    if readings.len() >= MOST_READINGS {
+        readings.clear();
+    }
+    readings.insert(ticket, (name, words, remote.clone()));
+    Some(remote)
+}
+
+fn map(gpu: &Arc<Gpu>, name: Name) -> Option<Arc<Import>> {
+    let export = &mailbox().station(name.owner).exports[name.slot];
     let find = || MAPPINGS.lock().get(&name).cloned();
     find().or_else(|| {
         let (_working, _changing) = (Activity::working(), CHANGING.lock());
@@ -67,10 +108,13 @@ pub fn drop_dead() {
 fn close_dead() {
     let retired = |name: &Name| mailbox().station(name.owner).exports[name.slot].id.load(Acquire) != name.id;
     let dead: Vec<_> = MAPPINGS.lock().extract_if(|name, _| retired(name)).collect();
-    drop(dead);
+    if !dead.is_empty() {
+        READINGS.lock().retain(|_, (name, ..)| !retired(name));
+    }
 }
 
 pub fn clear() {
+    READINGS.lock().clear();
     MAPPINGS.lock().clear();
     DEFAULT_GPU.lock().take();
 }

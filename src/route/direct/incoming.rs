@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::{imports, mailbox, outbox, source};
-use crate::gpu::Import;
+use super::imports::{self, Remote};
+use super::{mailbox, outbox};
 
 use crate::mpi::{Class, Error, Result};
 use crate::node::entry::State;
 use crate::node::{Entry, Ticket};
-use crate::route::buffer::Home;
+
 use crate::route::staging::Spot;
 use crate::route::{Buffer, Direction, Leg, Staging, carry};
 
@@ -19,10 +19,9 @@ const BEFORE_ASKING: Duration = Duration::from_micros(100);
 
 pub struct Incoming {
     ticket: Ticket,
-    /// The sender's bytes as this process sees them, and the mapping that takes.
-    source: Option<(Buffer, Option<Arc<Import>>)>,
+    source: Option<Arc<Remote>>,
     /// Where they are instead, if they can't go straight to the receive's buffer.
-    staging: Option<Staging>,
+    staging: Option<Box<Staging>>,
     unready_since: Option<Instant>,
     asked: bool,
     claimed: bool,
@@ -64,30 +63,23 @@ impl Incoming {
         }
     }
 
-    fn find_source(&self, into: &Buffer) -> Option<(Buffer, Option<Arc<Import>>)> {
-        if self.ticket.sender == mailbox().place {
-            return Some((outbox::find(self.ticket.index)?.buffer.clone(), None));
+    fn find_source(&self, into: &Buffer) -> Option<Arc<Remote>> {
+        match into.gpu() {
+            _ if self.ticket.sender == mailbox().place => {
+                Some(Remote::own(outbox::find(self.ticket.index)?.buffer.clone()))
+            }
+            Some(gpu) => imports::read(gpu, self.ticket),
+            None => imports::read(&imports::default_gpu()?, self.ticket),
         }
-        let words = mailbox().source(self.ticket);
-        let import = match into.gpu() {
-            Some(gpu) => imports::map(gpu, self.ticket.sender, source::export(&words)),
-            None => imports::map(&imports::default_gpu()?, self.ticket.sender, source::export(&words)),
-        }?;
-        let (allocation, range) = (import.0.clone(), &import.0.range);
-        let layout = source::decode(&words, self.ticket.bytes, range.end - range.start)?;
-        Some((
-            Buffer { address: range.start, layout, home: Home::Device { allocation, within: true } },
-            Some(import),
-        ))
     }
 
     /// Claims the entry, or reads its spill. After this, [`Self::leg`] is all that is left.
     pub fn take(&mut self, into: &Buffer) -> Result<()> {
         let bytes = self.ticket.bytes.min(into.size());
         self.claimed = self.source.is_some() && self.entry().claim();
-        if let Some((source, _)) = self.source.as_ref().filter(|_| self.claimed) {
+        if let Some(Remote { buffer: source, .. }) = self.source.as_deref().filter(|_| self.claimed) {
             if bytes > 0 && !into.is_all_on(source.gpu()) {
-                let staging = self.staging.insert(source.host_staging_for(bytes)?);
+                let staging = self.staging.insert(source.host_staging_for(bytes)?.into());
                 carry(Direction::Pack, &[Leg::whole(source, staging.spot()).part(0, bytes)])?;
             }
             return Ok(());
@@ -102,7 +94,7 @@ impl Incoming {
                 "the sender's CUDA driver or memory failed before the data was sent",
             ));
         }
-        let staging = self.staging.insert(into.host_staging_for(bytes)?);
+        let staging = self.staging.insert(into.host_staging_for(bytes)?.into());
         (mailbox().read_spill(self.ticket, staging.address(), bytes)).map_err(|cause| {
             Error::new(Class::Other, format!("can't read a message from shared memory: {cause}"))
         })
@@ -111,7 +103,7 @@ impl Incoming {
     pub fn leg<'a>(&'a self, into: &'a Buffer) -> Option<Leg<'a>> {
         let spot = match (&self.staging, &self.source) {
             (Some(staging), _) => staging.spot(),
-            (None, source) => Spot::inside(&source.as_ref()?.0)?,
+            (None, source) => Spot::inside(&source.as_ref()?.buffer)?,
         };
         Some(Leg::whole(into, spot).part(0, self.ticket.bytes.min(into.size()))).filter(|leg| leg.bytes > 0)
     }

@@ -16,7 +16,7 @@ use crate::route::model;
 use crate::route::{Buffer, Leg, Staging};
 
 pub struct Outgoing {
-    pub(super) buffer: Buffer,
+    pub(super) buffer: Arc<Buffer>,
     /// Where it is packed for the peer, if that can't read the buffer.
     slab: Option<Staging>,
     source: Source,
@@ -36,7 +36,7 @@ pub struct Patience {
 
 impl Outgoing {
     /// `None` if the message has to take an ordinary route. Nothing is logged yet.
-    pub fn offer(buffer: &Buffer, peer: Place, key: Key, synchronous: bool) -> Option<Arc<Self>> {
+    pub fn offer(buffer: &Arc<Buffer>, peer: Place, key: Key, synchronous: bool) -> Option<Arc<Self>> {
         let (mailbox, gpu) = (mailbox(), buffer.gpu().filter(|gpu| buffer.is_all_on(Some(gpu)))?);
         let peer_gpu = mailbox.station(peer).gpu.load(Relaxed);
         if peer_gpu == 0 || !node::accepts_tickets() || CLOSED.load(Relaxed) || !mailbox.may_log(peer, key) {
@@ -88,7 +88,7 @@ impl Outgoing {
         mailbox().entry(mailbox().place, self.room.index)
     }
 
-    pub fn buffer(&self) -> &Buffer {
+    pub fn buffer(&self) -> &Arc<Buffer> {
         &self.buffer
     }
 

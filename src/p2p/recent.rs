@@ -1,0 +1,51 @@
+//! Remembers what was found out about recent sends and receives, since programs repeat them.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use super::message::{Message, Role};
+use crate::mpi::message::Envelope;
+use crate::mpi::{Data, Result, attribute};
+use crate::serial::Mutex;
+
+const MOST: usize = 4096;
+
+#[derive(Default)]
+struct Recent {
+    messages: FxHashMap<(Role, Data, Envelope), Message>,
+    /// A handle that has been freed since may name something else.
+    freed: u64,
+}
+
+static RECENT: LazyLock<Mutex<Recent>> = LazyLock::new(Mutex::default);
+
+/// The message of an earlier call with these arguments, if its memory is as it was, or else `find`'s.
+#[inline]
+pub fn or_find(
+    call: (Role, Data, Envelope),
+    find: impl FnOnce() -> Result<Option<Message>>,
+) -> Result<Option<Message>> {
+    let (freed, mut recent) = (attribute::freed(), RECENT.lock());
+    if recent.freed != freed || recent.messages.len() >= MOST {
+        recent.messages.clear();
+        recent.freed = freed;
+    }
+    let known = recent.messages.get(&call).cloned();
+    drop(recent);
+    if let Some(known) = known.filter(|known| known.buffer.is_as_it_was()) {
+        return Ok(Some(known));
+    }
+    let found = find()?;
+    if let Some(message) = found.as_ref().filter(|message| message.buffer.is_quick_to_check()) {
+        let mut recent = RECENT.lock();
+        if recent.freed == freed {
+            recent.messages.insert(call, message.clone());
+        }
+    }
+    Ok(found)
+}
+
+pub fn clear() {
+    RECENT.lock().messages.clear();
+}
