@@ -20,6 +20,7 @@ mod calls;
 mod collectives;
 mod corners;
 mod coverage;
+mod direct;
 mod errors;
 mod files;
 mod fortran;
@@ -49,6 +50,7 @@ areas! {
     collectives,
     corners,
     coverage,
+    direct,
     errors,
     files,
     fortran,

@@ -1,0 +1,34 @@
+// Seeing whether messages take the direct route. The row must preload count_tickets.c.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "forms.h"
+
+// An allocation's first message is packed for the receiver, and its second is read in place.
+enum { BOTH_WAYS = 2 };
+
+// How many tickets this rank has sent since it last asked, or since clear_the_way().
+int new_tickets(void);
+// Not in a control run, nor if the row sets TEST_NO_TICKETS.
+bool expects_tickets(void);
+#define CHECK_TICKETS(count) CHECK_EQ(new_tickets(), expects_tickets() ? (count) : 0)
+
+// Collective. Afterwards every rank takes tickets, and no spill is still making senders avoid the route.
+void clear_the_way(void);
+
+// A barrier that the library does not see.
+void meet(void);
+// Waits for the receives, and for the sends only once every rank has its data. So nothing spills, however
+// loaded the machine is. Collective.
+void finish_calmly(int receive_count, MPI_Request *receives, int send_count, MPI_Request *sends);
+// Sends `out` to `peer` and receives into `in` in that way. It leaves the mirrors alone.
+void exchange_calmly(const Data *out, const Data *in, MPI_Comm comm, int other);
+
+// Gives it the bytes of data_new(..., seed).
+void refill(Data *data, uint64_t seed);
+
+// The file that holds the node's mailboxes and spills. False if this rank has none.
+bool find_segment(struct stat *found);
+// The memory that it takes.
+long long segment_bytes(void);
