@@ -2,7 +2,8 @@
 
 use super::message::{Message, Prepared, Role};
 use super::table::{self, Join, State};
-use super::{burst, control, single, ticket};
+use super::ticket::{self, Channel};
+use super::{burst, control, single};
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::{Call, Data, Out, Request, Result, Statuses, pmpi};
 use crate::route::Buffer;
@@ -38,7 +39,10 @@ impl Exchange {
         let send = Message::on_device(SEND, self.outgoing, self.to)?;
         let find = if single::may_block() { Message::on_device } else { Message::find };
         let receive = find(Role::Receive, self.landing(), self.from)?;
-        if [&send, &receive].into_iter().flatten().any(|message| message.channel.is_some()) {
+        // Open MPI's `_replace` calls our `PMPI_Sendrecv`, which would count or judge the same message again.
+        let reenters = self.incoming.is_none()
+            && (Channel::to(self.to)?.is_some() || Channel::from(self.from)?.is_some());
+        if reenters || [&send, &receive].into_iter().flatten().any(|message| message.channel.is_some()) {
             library::announce_exchange(call, self.to, self.incoming.is_none());
             return single::wait(call, self.join()?, status);
         }
