@@ -34,6 +34,7 @@ pub trait Receive {
 /// Only one thread at a time may be in its methods, but [`Receive::test`] may come back in.
 pub struct Inbox<R: Receive>(Mutex<Lists<R>>);
 
+#[cfg_attr(test, derive(Debug))]
 struct Lists<R: Receive> {
     /// By number, which is posting order.
     posted: VecDeque<(u64, Posted<R>)>,
@@ -47,6 +48,7 @@ struct Lists<R: Receive> {
     unbound: FxHashMap<Key, SmallVec<[Ticket; 1]>>,
 }
 
+#[cfg_attr(test, derive(Debug))]
 enum Posted<R> {
     Waiting(R),
     BeingTested,
@@ -198,5 +200,13 @@ impl<R: Receive> Lists<R> {
             let _ = mailbox.own().empties(key).fetch_update(Release, Acquire, |count| count.checked_sub(1));
         }
         None
+    }
+}
+
+#[cfg(test)]
+impl<R: Receive<Outcome: std::fmt::Debug> + std::fmt::Debug> Inbox<R> {
+    /// All of its state.
+    pub fn describe(&self) -> String {
+        format!("{:?}", *self.0.lock())
     }
 }

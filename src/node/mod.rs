@@ -8,6 +8,8 @@ pub mod entry;
 pub mod inbox;
 mod mailbox;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
