@@ -14,6 +14,7 @@ mod error;
 pub mod file;
 pub mod message;
 pub mod request;
+pub mod shield;
 mod status;
 mod symbols;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use smallvec::SmallVec;
 
 use super::abi::Family;
-use super::{Argument, Call, Code, Out, Request, Result, Status, Statuses, abi, pmpi};
+use super::{Argument, Call, Code, Out, Request, Result, Status, Statuses, abi, pmpi, shield};
 
 /// An array of requests in the library's layout.
 #[derive(Clone, Copy)]
@@ -57,6 +57,29 @@ impl Requests {
         assert!(index < self.length);
         // SAFETY: the array has `length` handles.
         unsafe { abi().write(self.array, index, request) }
+    }
+
+    /// As `MPI_Waitall` or `MPI_Testall`, but errors go to the requests' own communicator. In those calls
+    /// MPICH raises them on another.
+    pub fn complete_singly(self, manner: Manner, statuses: Statuses) -> Report {
+        let is_pending = |request: Request| {
+            let mut flag: c_int = 0;
+            pmpi!(Request_get_status(request, &mut flag, Statuses::ignored())).is_ok() && flag == 0
+        };
+        if manner != Manner::Wait && self.iter().any(is_pending) {
+            return Report { code: Code::SUCCESS, progress: Progress::Pending };
+        }
+        let mut code = Code::SUCCESS;
+        for (index, mut request) in self.iter().enumerate() {
+            let mut status = Status::unset();
+            let failure =
+                (!request.is_null()).then(|| pmpi!(Wait(&mut request, &mut status)).err()).flatten();
+            self.set(index, request);
+            statuses.set(index, status);
+            statuses.set_error(index, failure.as_ref().map_or(Code::SUCCESS, |error| error.code("MPI_Wait")));
+            code = failure.map_or(code, |_| Code(abi().err_in_status));
+        }
+        Report { code, progress: Progress::All }
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = Request> {
@@ -278,7 +301,7 @@ impl Request {
     #[inline]
     pub fn test(&mut self) -> Option<(Status, Result<()>)> {
         let (mut flag, mut status) = (0 as c_int, Status::default());
-        let result = pmpi!(Test(&mut *self, &mut flag, &mut status));
+        let result = pmpi!(Test(&mut *self, &mut flag, &mut status)).map_err(shield::reclaim);
         (flag != 0 || result.is_err()).then_some((status, result))
     }
 }

@@ -4,7 +4,6 @@
 //! errors and handlers are its own too. We then unpack for those that it completed.
 
 use std::ffi::c_int;
-use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -12,13 +11,8 @@ use super::operation::{Cancellable, Operation, Outcome};
 use super::table::{self, Id, Slot, State, Table};
 use super::{burst, poll, progress, ticket};
 use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi};
+use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi, shield};
 use crate::node;
-
-/// About the time of a launch.
-const LAUNCH: Duration = Duration::from_micros(10);
-/// Every rank of a collective is on its way, so one launch serves all but stragglers.
-const STRAGGLER: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub struct Completion {
@@ -27,8 +21,8 @@ pub struct Completion {
     pub call: Call,
     pub quorum: Quorum,
     pub manner: Manner,
-    /// How long tickets that have come wait for others that are expected.
-    pub linger: Duration,
+    /// The requests are the pairs of a collective.
+    pub collective: bool,
 }
 
 /// One look at the array.
@@ -66,7 +60,7 @@ impl Completion {
     }
 
     pub fn new(name: &'static str, call: Call, quorum: Quorum, manner: Manner) -> Self {
-        Self { name, call, quorum, manner, linger: LAUNCH }
+        Self { name, call, quorum, manner, collective: false }
     }
 
     pub fn run(self, requests: Requests, statuses: Statuses) -> Report {
@@ -102,7 +96,7 @@ impl Completion {
                 continue;
             }
             let report = if round.is_foreign() && !self.must_serve_peers(&round) {
-                self.quorum.complete(&self.call, self.manner, requests, statuses)
+                self.by_library(requests, statuses)
             } else {
                 statuses.or_temporary(self.quorum.statuses(requests.len()), |statuses| {
                     self.ask(round, requests, statuses)
@@ -129,6 +123,14 @@ impl Completion {
             && ticket::may_be_awaited()
             && round.substitutes.len() <= LONGEST
             && round.substitutes.iter().any(|request| !request.is_null())
+    }
+
+    #[inline]
+    pub fn by_library(&self, requests: Requests, statuses: Statuses) -> Report {
+        match self.collective {
+            true => requests.complete_singly(self.manner, statuses),
+            false => self.quorum.complete(&self.call, self.manner, requests, statuses),
+        }
     }
 
     pub fn wants_all(&self) -> bool {
@@ -172,13 +174,11 @@ impl Completion {
                     || self.must_serve_peers(&round)
                     || (self.quorum == Quorum::Some && !round.done.is_empty());
                 let this = if impatient && self.manner == Manner::Wait {
-                    Self::own(self.name, self.quorum, Manner::Test)
+                    Self { call: self.quorum.call(Manner::Test), manner: Manner::Test, ..*self }
                 } else {
                     *self
                 };
-                Requests::lend(&mut round.substitutes, |array| {
-                    self.quorum.complete(&this.call, this.manner, array, statuses)
-                })
+                Requests::lend(&mut round.substitutes, |array| this.by_library(array, statuses))
             };
         let mut failures = self.settle(&mut round, &report, requests, statuses);
         if unready && report.progress == Progress::Idle {
@@ -337,14 +337,10 @@ impl Completion {
 /// Completes all these requests, or none. The outcome has the first one's status, and the first error.
 pub fn join(name: &'static str, parts: &mut [Request], manner: Manner, collective: bool) -> Option<Outcome> {
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-        let Report { code, progress } = Requests::lend(parts, |array| {
-            Completion {
-                linger: if collective { STRAGGLER } else { LAUNCH },
-                ..Completion::own(name, Quorum::All, manner)
-            }
-            .run(array, statuses)
-        });
-        let error = statuses.first_error(code, parts.len());
+        let completion = Completion { collective, ..Completion::own(name, Quorum::All, manner) };
+        let Report { code, progress } =
+            shield::around(|| Requests::lend(parts, |array| completion.run(array, statuses)));
+        let error = statuses.first_error(code, parts.len()).map(shield::reclaim);
         (progress == Progress::All || error.is_some()).then(|| Outcome {
             status: statuses.get(0),
             error,

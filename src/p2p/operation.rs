@@ -145,7 +145,7 @@ impl Operation {
                 return false;
             }
             if direct::has_unready() {
-                direct::ready_all();
+                direct::ready_own();
             }
             std::thread::yield_now();
         }

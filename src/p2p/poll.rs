@@ -13,6 +13,10 @@ use crate::mpi::{Code, Statuses, abi};
 use crate::node::Activity;
 use crate::route::direct;
 
+/// Tickets that have come wait for those that are expected, for about the time of a launch.
+const LINGER: Duration = Duration::from_micros(10);
+/// Every rank of a collective is on its way, so one launch serves all but stragglers.
+const LINGER_IN_COLLECTIVE: Duration = Duration::from_millis(5);
 /// How often a wait in which nothing happens looks beyond its own requests.
 const LOOK_AROUND: Duration = Duration::from_micros(5);
 
@@ -40,21 +44,20 @@ struct Polling {
 pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) -> Option<Report> {
     let until_all = completion.manner == Manner::Wait && completion.wants_all();
     if direct::has_unready() {
-        direct::ready_all();
+        direct::ready_own();
     }
     let mut polling = Polling::take(requests);
     if polling.receives.is_empty() && polling.sends.is_empty() {
         return None;
     }
+    let linger = if completion.collective { LINGER_IN_COLLECTIVE } else { LINGER };
     let (mut last_event, mut lingering) = (None, None);
     loop {
         let moved = polling.test();
         let now = (!polling.receives.is_empty() || !polling.sends.is_empty()).then(Instant::now);
         last_event = if moved || last_event.is_none() { now } else { last_event };
         let quiet = now.zip(last_event).map_or(Duration::MAX, |(now, then)| now - then);
-        if !polling.arrived.is_empty()
-            && (polling.receives.is_empty() || !until_all || quiet > completion.linger)
-        {
+        if !polling.arrived.is_empty() && (polling.receives.is_empty() || !until_all || quiet > linger) {
             polling.deliver();
             lingering = None;
         } else if !polling.arrived.is_empty() {
@@ -170,7 +173,7 @@ impl Polling {
             .for_each(|((index, id), _)| requests.set(*index as usize, table.finish_at(*id)));
         drop(table);
         if self.done.len() < requests.len() {
-            report = completion.quorum.complete(&completion.call, completion.manner, requests, statuses);
+            report = completion.by_library(requests, statuses);
         }
         while let Some(((index, _), operation)) = self.done.pop() {
             statuses.set(index as usize, operation.outcome.status);

@@ -65,7 +65,7 @@ fn finish(swept: Swept) {
 pub fn serve_peers() {
     static CURSOR: AtomicUsize = AtomicUsize::new(0);
     if direct::has_unready() {
-        direct::ready_all();
+        direct::ready_own();
     }
     if ticket::may_be_awaited() {
         let mut cursor = CURSOR.load(Relaxed);

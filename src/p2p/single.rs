@@ -8,7 +8,7 @@ use super::table::{self, State};
 use super::ticket::{self, Channel};
 use crate::mpi::message::{self as library, Envelope, Mode, Target};
 use crate::mpi::request::{Manner, Quorum, Requests};
-use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses};
+use crate::mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, shield};
 use crate::node::{self, Ticket};
 use crate::route::{Parcel, direct};
 use crate::serial;
@@ -103,7 +103,8 @@ fn start_and_wait(call: &Call, prepared: Prepared, envelope: Envelope, status: S
 
 pub fn wait(call: &Call, request: Request, status: Statuses) -> Result<()> {
     let completion = Completion::own(call.name(), Quorum::One, Manner::Wait);
-    Requests::lend(&mut [request], |array| completion.run(array, status)).code.check()
+    let report = shield::around(|| Requests::lend(&mut [request], |array| completion.run(array, status)));
+    report.code.check().map_err(shield::reclaim)
 }
 
 /// Any nonblocking send or receive.

@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use incoming::Incoming;
-pub use outbox::{has_unready, ready_all, spill};
+pub use outbox::{has_unready, ready_own, spill};
 pub use outgoing::Outgoing;
 
 use super::Buffer;

@@ -8,12 +8,13 @@ use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
 
+use super::outgoing::Poster;
 use super::{Outgoing, mailbox, service};
 use crate::layout::Bytes;
 use crate::mpi::{Class, Error, Result};
 use crate::node::entry::State;
 use crate::node::{Activity, ENTRIES, Place};
-use crate::report::Counter;
+
 use crate::route::{Direction, Leg, Legs, carry};
 
 /// Shared host memory that may be promised to sends which a program could expect to be buffered.
@@ -126,14 +127,29 @@ pub fn has_unready() -> bool {
     ANY_UNREADY.load(Acquire)
 }
 
-/// Makes all logged entries ready, with one wait for the default stream or one launch.
+/// Makes this thread's entries ready. Another thread's may be behind work that this one need not wait for.
+pub fn ready_own() {
+    ready(Poster::current());
+}
+
 pub fn ready_all() {
+    let mut posters: Vec<_> = OUTBOX.lock().unready.iter().map(|outgoing| outgoing.poster).collect();
+    posters.dedup();
+    posters.into_iter().for_each(ready);
+}
+
+/// Takes one wait for the default stream, or one launch.
+fn ready(poster: Poster) {
     let unready = {
         let mut outbox = OUTBOX.lock();
-        ANY_UNREADY.store(false, Release);
+        let mut unready = Vec::with_capacity(outbox.unready.len());
+        unready.extend(outbox.unready.extract_if(.., |outgoing| outgoing.poster == poster));
+        ANY_UNREADY.store(!outbox.unready.is_empty(), Release);
+        if unready.is_empty() {
+            return;
+        }
         outbox.round += 1;
-        let room = outbox.unready.len();
-        std::mem::replace(&mut outbox.unready, Vec::with_capacity(room))
+        unready
     };
     let result = carry(Direction::Pack, &unready.iter().map(|outgoing| outgoing.leg()).collect::<Legs>());
     for outgoing in unready {
@@ -152,7 +168,13 @@ pub fn spill_refused() {
 
 /// Moves those of these entries that are not claimed to shared host memory, in one launch.
 pub fn spill(entries: impl Iterator<Item = Arc<Outgoing>>) {
-    let ours: Vec<_> = entries.filter(|outgoing| outgoing.entry().begin_spill()).collect();
+    // A request may have been handed to this thread before its own made it ready.
+    let entries = entries.inspect(|outgoing| {
+        if outgoing.entry().state() == State::Logged {
+            ready(outgoing.poster);
+        }
+    });
+    let ours: Vec<_> = entries.filter(|outgoing| outgoing.begin_spill()).collect();
     let _working = Activity::working();
     let stagings: Vec<_> = ours.iter().map(|outgoing| outgoing.buffer.host_staging()).collect();
     let staged =
@@ -168,13 +190,13 @@ pub fn spill(entries: impl Iterator<Item = Arc<Outgoing>>) {
                 Error::new(Class::NoMemory, format!("can't buffer {bytes} bytes in shared memory: {cause}"))
             })
         });
-        let _ = written.as_ref().map_err(|error| outgoing.error.set(error.clone()));
+
         let detour = &mut OUTBOX.lock().detours[outgoing.room.peer];
         if detour.remaining == 0 {
-            detour.length = (4 * detour.length).clamp(1, LONGEST_DETOUR);
+            detour.length =
+                if written.is_ok() { (4 * detour.length).clamp(1, LONGEST_DETOUR) } else { LONGEST_DETOUR };
             detour.remaining = detour.length - 1;
         }
-        Counter::Spills.add();
-        outgoing.entry().end_spill(written.is_ok());
+        outgoing.end_spill(written);
     }
 }

@@ -3,17 +3,20 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use super::exports::{self, Terms};
 use super::outbox::{self, Room};
 use super::{CLOSED, mailbox, source};
-use crate::gpu;
 use crate::layout::{Bytes, Layout};
-use crate::mpi::Error;
+use crate::mpi::{Error, Result};
+use crate::node::entry::State;
 use crate::node::{self, Entry, Key, Place, Source};
+use crate::report::Counter;
 use crate::route::model;
 use crate::route::{Buffer, Leg, Staging};
+use crate::{gpu, serial};
 
 pub struct Outgoing {
     pub(super) buffer: Arc<Buffer>,
@@ -21,9 +24,24 @@ pub struct Outgoing {
     slab: Option<Staging>,
     source: Source,
     pub(super) room: Room,
+    pub(super) poster: Poster,
     /// Why its entry failed.
     pub(super) error: OnceLock<Error>,
     cancelled: AtomicBool,
+    refused: AtomicBool,
+    /// When a spill of it first failed.
+    unspilled_since: OnceLock<Instant>,
+}
+
+/// The thread that posted a send. Threads that take turns count as one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Poster(Option<ThreadId>);
+
+impl Poster {
+    #[inline]
+    pub fn current() -> Self {
+        Self(serial::is_threaded().then(|| thread::current().id()))
+    }
 }
 
 /// How long a sender waits for its receiver before it spills.
@@ -69,8 +87,11 @@ impl Outgoing {
             slab,
             source,
             room,
+            poster: Poster::current(),
             error: OnceLock::new(),
             cancelled: AtomicBool::new(false),
+            refused: AtomicBool::new(false),
+            unspilled_since: OnceLock::new(),
         }))
     }
 
@@ -122,6 +143,29 @@ impl Outgoing {
             if_stalled: Duration::from_micros(100) + spill,
             otherwise: Duration::from_millis(10) + 2 * spill,
         }
+    }
+
+    /// Whether the spill is the caller's to make.
+    pub(super) fn begin_spill(&self) -> bool {
+        self.refused.fetch_or(self.entry().state() == State::Refused, Relaxed);
+        self.entry().begin_spill()
+    }
+
+    /// If the spill failed, the receiver may yet read the buffer. But if it is waiting for this send to
+    /// end, an error is better than a deadlock.
+    pub(super) fn end_spill(&self, written: Result<()>) {
+        const LONGEST_DEADLOCK: Duration = Duration::from_secs(5);
+        let Err(error) = written else {
+            Counter::Spills.add();
+            return self.entry().end_spill(true);
+        };
+        let stuck = self.unspilled_since.get_or_init(Instant::now).elapsed() > LONGEST_DEADLOCK
+            && self.receiver_is_stalled();
+        if !(stuck || self.is_cancelled() || self.refused.load(Relaxed)) {
+            return self.entry().postpone_spill();
+        }
+        let _ = self.error.set(error);
+        self.entry().end_spill(false);
     }
 
     /// What makes it ready to be read.
