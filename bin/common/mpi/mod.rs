@@ -116,8 +116,16 @@ fn address_of(scope: &Library, name: &[u8]) -> Option<usize> {
 }
 
 fn supports_cuda(library: &Library) -> bool {
-    // SAFETY: this is the extension's signature in Open MPI and in MPICH.
+    const CUDA: c_int = 0;
+    // SAFETY: these are the extensions' signatures in MPICH and in Open MPI.
     unsafe {
+        // MPICH's MPIX_Query_cuda_support calls this one by name, and would get a preload's answer.
+        if let Ok(query) =
+            library.get::<unsafe extern "C" fn(c_int, &mut c_int) -> c_int>(b"MPIX_GPU_query_support")
+        {
+            let mut supported = 0;
+            return query(CUDA, &mut supported) == 0 && supported != 0;
+        }
         library
             .get::<unsafe extern "C" fn() -> c_int>(b"MPIX_Query_cuda_support")
             .is_ok_and(|query| query() == 1)

@@ -86,6 +86,11 @@ void start_mpi(void) {
 }
 
 static bool mpi_is_cuda_aware(void) {
+    // MPICH's MPIX_Query_cuda_support calls this one by name, and would get the preload's answer.
+    int (*query_kind)(int, int *) = library_symbol("MPIX_GPU_query_support"), cuda = 0, supported = 0;
+    if (query_kind) {
+        return query_kind(cuda, &supported) == MPI_SUCCESS && supported;
+    }
     int (*query)(void) = library_symbol("MPIX_Query_cuda_support");
     return query && query();
 }

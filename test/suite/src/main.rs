@@ -28,12 +28,18 @@ fn trial(name: &str, run: impl FnOnce() -> anyhow::Result<Verdict> + Send + 'sta
     })
 }
 
+/// A row, and its twin without the direct route. By default the twins run on just one of Debian's MPIs.
+fn on_and_off(mpi: &Mpi, (area, row): (&'static str, Row)) -> impl Iterator<Item = (&'static str, Row)> {
+    let twin = row.without_direct().filter(|_| mpi.name != "mpich" || host::flag("TEST_ALL"));
+    [row].into_iter().chain(twin).map(move |row| (area, row))
+}
+
 /// The selected rows of one MPI as trials. Those that only collect the verdict of a launch that an
 /// earlier trial makes come second, so that they don't hold a thread while it runs.
 fn trials_on(mpi: &'static Mpi, arguments: &Arguments) -> (Vec<Trial>, Vec<Trial>) {
     let (mut leaders, mut followers) = (Vec::new(), Vec::new());
     let mut batches: Vec<Arc<Batch>> = Vec::new();
-    for (area, Row { name, action, everywhere }) in areas::rows() {
+    for (area, Row { name, action, everywhere, .. }) in areas::rows().flat_map(|row| on_and_off(mpi, row)) {
         let name = format!("{}::{area}::{name}", mpi.name);
         let wanted = everywhere || mpi.in_full || host::flag("TEST_ALL");
         if !wanted || arguments.is_filtered_out(&Trial::test(&name, || Ok(()))) {

@@ -5,15 +5,26 @@ use anyhow::{Result, ensure};
 use crate::output::Output;
 use crate::row::Row;
 
+pub const NO_DIRECT: &str = "TEMPI_NO_DIRECT=";
+
+/// Whether `NAME=value` is a knob that keeps a node off the direct route.
+pub fn turns_direct_off(variable: &str) -> bool {
+    let knobs = Route::ORDINARY.map(Route::knob);
+    let others = [NO_DIRECT, "TEMPI_CONTIGUOUS_STAGED=", "TEMPI_NO_TYPE_COMMIT=", "TEMPI_DISABLE="];
+    knobs.iter().map(String::as_str).chain(others).any(|knob| variable.starts_with(knob))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     Oneshot,
     Staged,
     Device,
+    Direct,
 }
 
 impl Route {
-    pub const ALL: [Self; 3] = [Self::Oneshot, Self::Staged, Self::Device];
+    pub const ORDINARY: [Self; 3] = [Self::Oneshot, Self::Staged, Self::Device];
+    pub const ALL: [Self; 4] = [Self::Oneshot, Self::Staged, Self::Device, Self::Direct];
 
     /// Also the name of its counter.
     pub fn name(self) -> &'static str {
@@ -21,22 +32,34 @@ impl Route {
             Self::Oneshot => "oneshot",
             Self::Staged => "staged",
             Self::Device => "device",
+            Self::Direct => "direct",
         }
     }
 
-    /// It has no value, since a flag acts by being set.
+    /// What forces an ordinary route. It has no value, since a flag acts by being set.
     pub fn knob(self) -> String {
         format!("TEMPI_DATATYPE_{}=", self.name().to_uppercase())
     }
 
-    /// `row`, with its non-contiguous data on this route.
+    /// `row`, with its non-contiguous data on this route. The direct one can't be forced, but is the default.
     pub fn force(self, row: Row) -> Row {
-        let row = row.variant(self.name()).env(&self.knob());
+        let row = row.variant(self.name());
         match self {
-            Self::Oneshot => row,
-            Self::Staged => row.env("TEMPI_CONTIGUOUS_STAGED="),
-            Self::Device => row.cuda_aware(),
+            Self::Oneshot => row.env(&self.knob()),
+            Self::Staged => row.env(&self.knob()).env("TEMPI_CONTIGUOUS_STAGED="),
+            Self::Device => row.env(&self.knob()).cuda_aware(),
+            Self::Direct => row.needs_direct(),
         }
+    }
+
+    /// As [`Route::force`], and the counters of the first two ranks must show that it was taken.
+    pub fn prove(self, row: Row) -> Row {
+        self.force(row).counters(move |output| (0..2).try_for_each(|rank| self.carried_some(output, rank)))
+    }
+
+    pub fn carried_some(self, output: &Output, rank: usize) -> Result<()> {
+        ensure!(output.counter(rank, self.name())? > 0, "rank {rank} never took the {} route", self.name());
+        Ok(())
     }
 
     /// `rank` sent and received `messages` in all on this route, and none on the others.
@@ -49,7 +72,7 @@ impl Route {
     }
 }
 
-/// The rows that `rows` makes, once for each route.
+/// The rows that `rows` makes, once for each ordinary route.
 pub fn on_every_route<const N: usize>(rows: impl Fn() -> [Row; N]) -> impl Iterator<Item = Row> {
-    Route::ALL.into_iter().flat_map(move |route| rows().map(|row| route.force(row)))
+    Route::ORDINARY.into_iter().flat_map(move |route| rows().map(|row| route.force(row)))
 }

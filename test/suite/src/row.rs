@@ -9,6 +9,7 @@ use crate::job::{Job, Preload};
 use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
+use crate::route::{self, NO_DIRECT};
 
 #[derive(Clone)]
 pub enum Verdict {
@@ -22,6 +23,8 @@ pub struct Row {
     pub action: Action,
     /// Part of the short subset, which also runs on the MPIs that are not tested in full.
     pub everywhere: bool,
+    /// It is about the direct route, so it is not repeated without it.
+    pub needs_direct: bool,
 }
 
 pub type Check = Arc<dyn Fn(&Output) -> Result<()> + Send + Sync>;
@@ -66,12 +69,17 @@ pub fn cases(name: &str, program: &'static str, names: &[&'static str]) -> Row {
         gibibytes: 0,
         check: None,
     };
-    Row { name: name.to_owned(), action: Action::Cases(cases), everywhere: false }
+    Row { name: name.to_owned(), action: Action::Cases(cases), everywhere: false, needs_direct: false }
 }
 
 /// A test that is not a C case. It can start any program with a [`Job`].
 pub fn custom(name: &str, run: impl FnOnce(&Mpi) -> Result<Verdict> + Send + 'static) -> Row {
-    Row { name: name.to_owned(), action: Action::Custom(Box::new(run)), everywhere: false }
+    Row {
+        name: name.to_owned(),
+        action: Action::Custom(Box::new(run)),
+        everywhere: false,
+        needs_direct: false,
+    }
 }
 
 impl Row {
@@ -90,6 +98,25 @@ impl Row {
 
     pub fn everywhere(self) -> Self {
         Self { everywhere: true, ..self }
+    }
+
+    pub fn needs_direct(self) -> Self {
+        Self { needs_direct: true, ..self }
+    }
+
+    /// Turns the direct route off, for a row that is about how the ordinary routes work.
+    pub fn ordinary(self) -> Self {
+        self.env(NO_DIRECT)
+    }
+
+    /// The same test with the direct route off, if it has several ranks and leaves that route on.
+    pub fn without_direct(&self) -> Option<Self> {
+        let Action::Cases(cases) = &self.action else { return None };
+        let turned_off = cases.job.variables.iter().any(|(_, variable)| route::turns_direct_off(variable));
+        (cases.job.ranks > 1 && !self.needs_direct && !turned_off).then(|| {
+            let (name, action) = (self.name.clone(), Action::Cases(cases.clone()));
+            Self { name, action, everywhere: false, ..*self }.variant("no_direct").ordinary()
+        })
     }
 
     /// The program is in test/fortran or test/python.

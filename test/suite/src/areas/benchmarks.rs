@@ -10,10 +10,14 @@ use crate::output::Output;
 use crate::row::{Row, Verdict, custom};
 
 const HALO: &str = "bench-halo-exchange 2 12 10 8 --quantities 2";
+/// On three ranks, the parts differ in size.
+const HALO_BY_HAND: &str = "bench-halo-exchange 2 13 10 8 --quantities 2 --mode persistent,by-hand-split,by-hand-ipc --floor oneshot";
+const COLLECTIVES: &str = "bench-mpi-collectives --max-bytes 8 --samples 1";
+const OVERHEADS: &str = "bench-mpi-overheads --max-bytes 1KiB --samples 1";
 const HALO_BY_NEIGHBOURS: &str = "bench-halo-exchange 2 12 10 8 --quantities 2 --mode neighbor";
 const ALLTOALL: &str = "bench-mpi-alltoall --max-bytes 256KiB --samples 1";
 const PACK: &str = "bench-mpi-pack --set all --max-bytes 64KiB --samples 1";
-const PINGPONG_1D: &str = "bench-mpi-pingpong-1d --max-bytes 64KiB --samples 1";
+const PINGPONG_1D: &str = "bench-mpi-pingpong-1d --floor oneshot --max-bytes 64KiB --samples 1";
 const PINGPONG_ND: &str = "bench-mpi-pingpong-nd --max-bytes 64KiB --samples 1";
 
 /// At `DEBUG`, the library prints its counters if it is there at all.
@@ -41,6 +45,10 @@ fn with_us(name: &str, command: &'static str, ranks: usize) -> Row {
     custom(name, move |mpi| {
         run(mpi, command, "device", ranks, &[Preload::Tempi])?.require(|output| {
             ensure!(output.counter(0, "kernel_launches").is_ok(), "the library was not called");
+            ensure!(
+                !output.stderr.contains("no CUDA IPC") || !host::simulated(),
+                "the direct floor gave way"
+            );
             every_row_is_ok(output)
         })?;
         Ok(Verdict::Passed)
@@ -86,6 +94,9 @@ pub fn rows() -> Vec<Row> {
         with_us("halo_exchange_on_2_ranks", HALO, 2).everywhere(),
         with_us("halo_exchange_on_8_ranks", HALO, 8),
         with_us("halo_exchange_by_neighbours", HALO_BY_NEIGHBOURS, 4),
+        with_us("halo_exchange_by_hand", HALO_BY_HAND, 3),
+        with_us("collectives", COLLECTIVES, 3),
+        with_us("overheads", OVERHEADS, 2),
         without_us("halo_exchange", HALO, 2),
         with_lost_data("halo_exchange", HALO),
         with_lost_data("pack", PACK),

@@ -28,7 +28,7 @@ fn counted(row: Row, any: bool) -> Row {
 }
 
 pub fn rows() -> Vec<Row> {
-    let burst = |name| case("bursts", name);
+    let burst = |name| case("bursts", name).ordinary();
     let mut rows = Vec::from(BURSTS.map(|name| burst(name).threaded().everywhere()));
     rows.extend(BURSTS.map(|name| Route::Device.force(burst(name).variant("by_the_knob").env(KNOB))));
     rows.extend([

@@ -19,8 +19,10 @@ const MISTAKES: [&str; 8] = [
 const FAILURES: [&str; 5] = ["sends", "receives", "exchanges", "external_packing", "partitions"];
 
 /// The library may say what went wrong, but must have nothing left over at the end.
+///
+/// The other side of each message is a call straight to the MPI, which could not take a ticket.
 fn failing(name: &str, names: &[&'static str]) -> Row {
-    cases(&format!("driver_fails::{name}"), "form_failures", names).ranks(1).check(|output| {
+    cases(&format!("driver_fails::{name}"), "form_failures", names).ranks(1).ordinary().check(|output| {
         ensure!(!output.stderr.contains("still pending"), "a failed operation was left pending");
         Ok(())
     })

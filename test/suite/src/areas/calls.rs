@@ -15,7 +15,6 @@ fn on_device() -> Vec<Row> {
     ];
     let persistent = [
         "each_start_sends_what_the_buffer_holds_in_array_order",
-        "startall_packs_in_one_launch",
         "inactive_requests_count_as_null",
         "cancelled_receive_can_be_started_again",
         "send_freed_while_active_still_arrives",
@@ -54,8 +53,10 @@ pub fn rows() -> Vec<Row> {
     rows.extend(PARTITIONED.map(partitioned));
     rows.extend(PACKING.map(|name| case("packing_forms", name).variant("packing").ranks(1)));
     let mut rows: Vec<_> = rows.into_iter().map(Row::everywhere).collect();
+    let one_launch = || case("persistent", "startall_packs_in_one_launch");
+    rows.push(one_launch().ordinary());
     for route in [Route::Staged, Route::Device] {
-        rows.extend(on_device().into_iter().map(|row| route.force(row)));
+        rows.extend(on_device().into_iter().chain([one_launch()]).map(|row| route.force(row)));
     }
     rows.push(case("modes", "exchanges").variant("three_ranks").ranks(3));
     rows.push(case("modes", "exchanges").variant("without_a_launcher").without_launcher());

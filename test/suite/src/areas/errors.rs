@@ -16,10 +16,13 @@ const BAD_INPUT: [&str; 9] = [
 ];
 
 pub fn rows() -> Vec<Row> {
-    // The library may say what went wrong, as well as return it.
-    let failure = |name| case("failures", name).ranks(1).env("TEMPI_OUTPUT_LEVEL=FATAL");
+    // The library may say what went wrong, as well as return it. The other side of each message is a call
+    // straight to the MPI, which could not take a ticket.
+    let failure = |name| case("failures", name).ranks(1).ordinary().env("TEMPI_OUTPUT_LEVEL=FATAL");
     let mut rows = Vec::from(BAD_INPUT.map(|name| case("bad_input", name).everywhere()));
-    rows.extend([Route::Staged, Route::Device].map(|route| route.force(case("bad_input", "truncation"))));
+    rows.extend(
+        [Route::Staged, Route::Device].map(|route| route.force(case("bad_input", "truncation").ordinary())),
+    );
     rows.extend([
         failure("launches_refused").everywhere(),
         failure("pinning_refused"),

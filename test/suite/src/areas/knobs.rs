@@ -62,8 +62,9 @@ fn map_of_two_nodes(mpi: &Mpi) -> Result<Verdict> {
 
 fn routes() -> Vec<Row> {
     let (strided, contiguous) = ("strided_exchange", "contiguous_exchange");
-    let mut rows =
-        Vec::from(Route::ALL.map(|route| route.force(under("route", strided, &[])).counters(took(route))));
+    let mut rows = Vec::from(
+        Route::ORDINARY.map(|route| route.force(under("route", strided, &[])).counters(took(route))),
+    );
     rows.extend([
         under("contiguous_staged", contiguous, &["TEMPI_CONTIGUOUS_STAGED=1"])
             .cuda_aware()

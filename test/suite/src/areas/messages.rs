@@ -1,7 +1,5 @@
 //! Sends and receives, on the route that the library picks and on each one forced.
 
-use anyhow::ensure;
-
 use crate::route::{Route, on_every_route};
 use crate::row::{Row, case, cases};
 
@@ -19,15 +17,6 @@ fn on_any_route() -> [Row; 10] {
         "from_bottom_over_several_allocations",
     ]
     .map(|name| case("messages", name))
-}
-
-fn random_trees_on(route: Route) -> Row {
-    route.force(case("messages", "random_trees")).counters(move |output| {
-        for rank in 0..2 {
-            ensure!(output.counter(rank, route.name())? > 0, "rank {rank} never took the route");
-        }
-        Ok(())
-    })
 }
 
 fn between(sender: Route, receiver: Route) -> Row {
@@ -48,6 +37,6 @@ pub fn rows() -> Vec<Row> {
     ];
     rows.extend(on_any_route().map(Row::everywhere));
     rows.extend(on_every_route(on_any_route));
-    rows.extend(Route::ALL.map(random_trees_on));
+    rows.extend(Route::ALL.map(|route| route.prove(case("messages", "random_trees"))));
     rows
 }

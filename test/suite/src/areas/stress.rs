@@ -9,6 +9,8 @@ pub fn rows() -> Vec<Row> {
     vec![
         mixture("one_thread"),
         mixture("threads").threaded().everywhere(),
+        Route::Direct.prove(mixture("one_thread")),
+        Route::Direct.prove(mixture("threads").threaded()),
         Route::Device.force(mixture("threads").threaded()),
         unlike.env("TEMPI_SLAB_LIMIT=64KiB"),
     ]
