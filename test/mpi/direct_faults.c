@@ -143,7 +143,7 @@ CASE(both_send_before_either_receives) {
             refill(&out, 2 * i + rank);
             MPI_Send(DATA(out), with, TAG, WORLD);
         }
-        CHECK(new_tickets() > 0 || !expects_tickets());
+        CHECK(new_tickets() > 0 || control_run());
         for (int i = 0; i < MESSAGES; i++) {
             MPI_Recv(DATA(in), with, TAG, WORLD, MPI_STATUS_IGNORE);
             expect_message(&in, INTS, MPI_INT, 2 * i + with);

@@ -100,7 +100,7 @@ CASE(tickets_among_other_messages) {
             FINISH(out[i]);
         }
     }
-    CHECK(new_tickets() > RUNS || rank == 1 || !expects_tickets());
+    CHECK(new_tickets() > RUNS || rank == 1 || control_run());
 }
 
 // Whichever call sends an empty message, the next is no ticket until that has been received.
@@ -164,7 +164,7 @@ CASE(any_source_takes_tickets_from_several_ranks) {
         out[i] = message_of(DEVICE, i == 3 ? 0 : 1 + EACH * rank + i);
         MPI_Isend(DATA(out[i]), 0, TAG, WORLD, &sends[i]);
     }
-    CHECK(new_tickets() >= 3 || !expects_tickets());
+    CHECK(new_tickets() >= 3 || control_run());
     if (rank == 0) {
         for (int i = 0; i < count; i++) {
             in[i] = room_in(i % 2 ? HOST : DEVICE), next[i % ranks] = 0;
@@ -234,7 +234,7 @@ CASE(threads_share_one_tag) {
             CHECK_EQ(totals[ints], 0);
         }
     }
-    CHECK(tickets > 0 || !expects_tickets());
+    CHECK(tickets > 0 || control_run());
 }
 
 static bool cancel_and_wait(MPI_Request *request) {

@@ -78,8 +78,8 @@ static void check_halo(bool persistent) {
 CASE(steady_halo_is_one_launch) { check_halo(false); }
 CASE(steady_persistent_halo_is_one_launch) { check_halo(true); }
 
-// Every rank is every rank's neighbour, so all of these move the same blocks.
-enum { COLLECTIVES = 8 };
+// Every rank is every rank's neighbour, so all of these but the last move the same blocks.
+enum { COLLECTIVES = 9, GATHER = COLLECTIVES - 1 };
 static void all_to_all(int index, const Data *out, const Data *in, MPI_Comm graph) {
     int ones[ranks], places[ranks], offsets[ranks];
     MPI_Aint lower, extent, wide_offsets[ranks];
@@ -111,8 +111,11 @@ static void all_to_all(int index, const Data *out, const Data *in, MPI_Comm grap
     case 6:
         MPI_Neighbor_alltoallw(out->at, ones, wide_offsets, types, in->at, ones, wide_offsets, types, graph);
         break;
-    default:
+    case 7:
         MPI_Ineighbor_alltoall(out->at, 1, type, in->at, 1, type, graph, &request);
+        break;
+    case GATHER:
+        MPI_Neighbor_allgather(out->at, 1, type, in->at, 1, type, graph);
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
@@ -134,7 +137,8 @@ CASE(pairs_of_collectives) {
             clear_the_way();
             all_to_all(i, &out, &in, graph);
             CHECK_TICKETS(ranks);
-            LIBRARY(PMPI_Alltoall)(out.mirror_at, 1, type, in.mirror_at, 1, type, WORLD);
+            (i == GATHER ? LIBRARY(PMPI_Allgather) : LIBRARY(PMPI_Alltoall))(out.mirror_at, 1, type,
+                                                                             in.mirror_at, 1, type, WORLD);
             CHECK_DATA(in);
         }
         data_free(&in);

@@ -10,8 +10,6 @@ int new_tickets(void) {
     return seen - before;
 }
 
-bool expects_tickets(void) { return !control_run() && !getenv("TEST_NO_TICKETS"); }
-
 void meet(void) { LIBRARY(PMPI_Barrier)(WORLD); }
 
 void finish_calmly(int receive_count, MPI_Request *receives, int send_count, MPI_Request *sends) {
@@ -41,7 +39,7 @@ void clear_the_way(void) {
             MPI_Isend(memory.start + count, 1, MPI_CHAR, i % ranks, TAG, WORLD, &sends[i]);
         }
         finish_calmly(count, receives, count, sends);
-        clear = new_tickets() == count || !expects_tickets();
+        clear = new_tickets() == count || control_run();
         LIBRARY(PMPI_Allreduce)(MPI_IN_PLACE, &clear, 1, MPI_INT, MPI_LAND, WORLD);
     }
     memory_free(&memory);

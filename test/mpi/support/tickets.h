@@ -10,9 +10,7 @@ enum { BOTH_WAYS = 2 };
 
 // How many tickets this rank has sent since it last asked, or since clear_the_way().
 int new_tickets(void);
-// Not in a control run, nor if the row sets TEST_NO_TICKETS.
-bool expects_tickets(void);
-#define CHECK_TICKETS(count) CHECK_EQ(new_tickets(), expects_tickets() ? (count) : 0)
+#define CHECK_TICKETS(count) CHECK_EQ(new_tickets(), control_run() ? 0 : (count))
 
 // Collective. Afterwards every rank takes tickets, and no spill is still making senders avoid the route.
 void clear_the_way(void);

@@ -90,10 +90,8 @@ fn devices() -> Vec<Row> {
         let one_each = |row: Row| row.env_on(0, "CUDA_VISIBLE_DEVICES=0").env_on(1, "CUDA_VISIBLE_DEVICES=1");
         rows.extend([
             pattern("one_gpu_under_two_numbers_is_read_in_place").env_on(1, "CUDA_VISIBLE_DEVICES=1,0"),
-            one_each(exchanges("each_rank_sees_one_gpu")).counters(|output| {
-                went_direct(output)?;
-                counted(output, "mappings", 0..=2)
-            }),
+            one_each(pattern("communicators_with_tickets").variant("each_rank_sees_one_gpu"))
+                .counters(|output| counted(output, "spills", 0..=0)),
             one_each(exchanges("no_peer_access")).env("SIMGPU_PEER_ACCESS=0").counters(gave_way),
             exchanges("import_is_refused")
                 .env("SIMGPU_FAIL=cuIpcOpenMemHandle:0:always:801")
@@ -141,6 +139,7 @@ fn faults() -> Vec<Row> {
         "buffer_is_freed_as_the_send_completes",
         "default_stream_is_still_filling_the_buffer",
         "mailbox_is_full",
+        "spill_budget_is_spent",
     ];
     let spoilers = [
         "device_is_reset_as_the_send_completes",
@@ -152,10 +151,7 @@ fn faults() -> Vec<Row> {
     rows.extend(absences.map(|name| fault(name).threaded().variant("threaded")));
     rows.extend(rest.map(fault));
     rows.extend(spoilers.map(|name| fault(name).alone()));
-    rows.extend([
-        fault("spill_budget_is_spent").needs_memory(1),
-        fault("file_size_is_limited").env_on(1, "TEST_LIMITED=1").alone(),
-    ]);
+    rows.push(fault("file_size_is_limited").env_on(1, "TEST_LIMITED=1").alone());
     rows
 }
 
@@ -216,7 +212,7 @@ fn two_jobs_never_meet(mpi: &Mpi) -> Result<Verdict> {
 fn resources() -> Vec<Row> {
     let resource = |name| watched("direct_resources", name);
     vec![
-        resource("segment_is_private_and_small").everywhere(),
+        resource("segment_is_private_and_small").alone().everywhere(),
         resource("idle_service_thread_never_wakes"),
         resource("freed_allocations_leave_memory_flat"),
         resource("most_of_the_device_is_never_mapped"),
@@ -229,5 +225,6 @@ pub fn rows() -> Vec<Row> {
     [messages(), patterns(), devices(), knobs(), faults(), matching(), resources()]
         .into_iter()
         .flatten()
+        .map(Row::needs_direct)
         .collect()
 }
