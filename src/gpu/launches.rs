@@ -31,9 +31,12 @@ impl Side {
     }
 }
 
+/// A transfer that owns its layouts.
+type Kept = (Side, Side, Bytes);
+
 /// The latest first.
 #[derive(Default)]
-pub struct Launches(VecDeque<(Vec<(Side, Side, Bytes)>, Launch)>);
+pub struct Launches(VecDeque<(Vec<Kept>, Launch)>);
 
 impl Launches {
     /// Planning one transfer is as quick as finding it, and a list's table is the table cache's to keep.
@@ -43,7 +46,7 @@ impl Launches {
     }
 
     pub fn find(&mut self, transfers: &[Transfer]) -> Option<&mut Launch> {
-        let same = |((from, to, bytes), transfer): (&(Side, Side, Bytes), &Transfer)| {
+        let same = |((from, to, bytes), transfer): (&Kept, &Transfer)| {
             *bytes == transfer.bytes && from.is(transfer.from) && to.is(transfer.to)
         };
         let index = self

@@ -297,6 +297,13 @@ impl Request {
         pmpi!(Start(self))
     }
 
+    /// As [`Self::test`], by `MPI_Testall`.
+    pub fn test_as_array(&mut self) -> Option<(Status, Result<()>)> {
+        let (mut flag, mut status) = (0 as c_int, Status::default());
+        let result = pmpi!(Testall(1, &mut *self, &mut flag, &mut status));
+        (flag != 0 || result.is_err()).then(|| (status, status.error().check().and(result)))
+    }
+
     /// The status and code, if the request is complete. The library then frees or deactivates it.
     #[inline]
     pub fn test(&mut self) -> Option<(Status, Result<()>)> {

@@ -5,7 +5,7 @@
 //!             |  \-> Refused -\
 //!             \---------------+-> Spilling -> Spilled -> Drained
 //! ```
-//! The sender may also fail an entry that is not claimed, or withdraw one whose ticket never went.
+//! A spill that finds no room goes back to `Ready`. The sender may also fail an entry that is not claimed, or withdraw one whose ticket never went.
 #![forbid(unsafe_code)]
 
 use std::sync::atomic::AtomicU32;
@@ -77,6 +77,11 @@ impl Entry<'_> {
     /// Sender.
     pub fn end_spill(self, succeeded: bool) {
         self.set(if succeeded { Spilled } else { Failed });
+    }
+
+    /// Sender, if there was no room to spill an entry that had not been refused.
+    pub fn postpone_spill(self) {
+        self.set(Ready);
     }
 
     /// Receiver. Whether it may read the sender's memory.

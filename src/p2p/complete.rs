@@ -133,6 +133,10 @@ impl Completion {
         }
     }
 
+    pub fn is_applications_array_call(&self) -> bool {
+        matches!(self.quorum, Quorum::Some | Quorum::All) && self.name == self.call.name() && !self.collective
+    }
+
     pub fn wants_all(&self) -> bool {
         matches!(self.quorum, Quorum::One | Quorum::All)
     }

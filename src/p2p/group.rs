@@ -15,7 +15,7 @@ use super::persistent::{self, Plan};
 use super::table::{self, Join, State};
 use super::{single, ticket};
 use crate::mpi::message::{self as library, Envelope, Target};
-use crate::mpi::request::{Manner, Quorum, Requests};
+use crate::mpi::request::{Manner, Requests};
 use crate::mpi::{Code, Comm, Data, Error, Request, Result, Statuses};
 use crate::route::{Direction, Legs, Survey, carry};
 
@@ -75,10 +75,7 @@ fn run_on_host(name: &'static str, members: &[Member]) -> Result<Option<()>> {
         library::start(&role.nonblocking_call(), *data, Target::Envelope(*envelope))
     })?;
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-        let call = Quorum::All.call(Manner::Wait);
-        let code =
-            Requests::lend(&mut parts, |array| Quorum::All.complete(&call, Manner::Wait, array, statuses))
-                .code;
+        let code = Requests::lend(&mut parts, |array| array.complete_singly(Manner::Wait, statuses)).code;
         let mut tickets = Vec::new();
         for (place, member) in members.iter().enumerate().filter(|(_, member)| member.role == Role::Receive) {
             let arrived = code == Code::SUCCESS || statuses.get(place).error() == Code::SUCCESS;

@@ -201,6 +201,10 @@ impl Operation {
         }
     }
 
+    pub fn note_array_call(&self) {
+        self.receipt.into_iter().for_each(Receipt::note_array_call);
+    }
+
     /// How to cancel it from another thread.
     pub fn cancellable(&self) -> Cancellable {
         match &self.load {

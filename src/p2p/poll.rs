@@ -8,6 +8,7 @@ use super::complete::Completion;
 use super::operation::{Load, Operation};
 use super::progress;
 use super::table::{self, Id, State};
+use crate::mpi::abi::Family;
 use crate::mpi::request::{Manner, Progress, Report, Requests};
 use crate::mpi::{Code, Statuses, abi};
 use crate::node::Activity;
@@ -49,6 +50,9 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
     let mut polling = Polling::take(requests);
     if polling.receives.is_empty() && polling.sends.is_empty() {
         return None;
+    }
+    if completion.is_applications_array_call() && abi().family != Family::OpenMpi {
+        polling.receives.iter().for_each(|(_, operation)| operation.note_array_call());
     }
     let linger = if completion.collective { LINGER_IN_COLLECTIVE } else { LINGER };
     let (mut last_event, mut lingering) = (None, None);

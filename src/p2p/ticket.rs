@@ -1,5 +1,6 @@
 //! Tickets: the empty messages by which the library matches those that go by the direct route.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
@@ -113,7 +114,7 @@ impl Channel {
     /// Posts a receive, and returns its number.
     pub fn post_receive(self, post: impl FnOnce() -> Result<Request>) -> Result<Receipt> {
         let _order = in_order();
-        let number = INBOX.add(Posted { inner: post()?, channel: self });
+        let number = INBOX.add(Posted { inner: post()?, channel: self, in_array: Cell::new(false) });
         POSTED.fetch_add(1, Relaxed);
         Ok(Receipt(number))
     }
@@ -149,13 +150,18 @@ pub fn is_empty(data: Data) -> bool {
     data.count == 0 || (data.count > 0 && !has_bytes())
 }
 
+/// How the library ended a receive.
+type Completed = (Status, Result<()>);
+
 struct Posted {
     inner: Request,
     channel: Channel,
+    /// An array call is completing it.
+    in_array: Cell<bool>,
 }
 
 impl Receive for Posted {
-    type Outcome = (Status, Result<()>);
+    type Outcome = Completed;
 
     fn could_match(&self, key: Key) -> bool {
         let (own, abi) = (self.channel.key, abi());
@@ -165,7 +171,8 @@ impl Receive for Posted {
     }
 
     fn test(&mut self) -> Option<(Self::Outcome, Option<Empty>)> {
-        let (status, result) = self.inner.test()?;
+        let (status, result) =
+            if self.in_array.get() { self.inner.test_as_array() } else { self.inner.test() }?;
         let empty = result.is_ok().then(|| self.channel.empty(&status)).flatten();
         Some(((status, result), empty))
     }
@@ -176,9 +183,15 @@ impl Receive for Posted {
 pub struct Receipt(u64);
 
 impl Receipt {
-    pub fn poll(self) -> Option<((Status, Result<()>), Option<Ticket>)> {
+    pub fn poll(self) -> Option<(Completed, Option<Ticket>)> {
         let _order = in_order();
         INBOX.poll(node::get()?, self.0)
+    }
+
+    /// MPICH raises an error on another handler in the array calls, so it has to be tested by one.
+    pub fn note_array_call(self) {
+        let _order = in_order();
+        INBOX.peek(self.0, |posted| posted.in_array.set(true));
     }
 
     pub fn cancel(self, call: &Call) -> Result<()> {
@@ -215,7 +228,9 @@ impl Offered {
             // After a long gap, what the receiver did meanwhile is unknown.
             *stalled += step.min(patience.if_stalled / 4);
         }
-        *stalled > patience.if_stalled || *total > patience.otherwise
+        let overdue = *stalled > patience.if_stalled || *total > patience.otherwise;
+        self.waited.take_if(|_| overdue);
+        overdue
     }
 }
 

@@ -198,13 +198,7 @@ CASE(truncation) {
             describe("form %d, %s", form, contiguous ? "contiguous" : "strided");
             Outcome library = receive_too_much(true, form, 2, contiguous ? MPI_INT : type);
             CHECK(library.handled_class == MPI_ERR_TRUNCATE || library.detail == MPI_ERR_TRUNCATE);
-            Outcome ours = receive_too_much(false, form, 2, contiguous ? MPI_INT : type);
-            // With the direct route on, an array call's handler gets the request's own error, as the standard
-            // says. MPICH gives it the call's.
-            if (form >= BY_WAITALL && !getenv("TEMPI_NO_DIRECT")) {
-                library.handled_class = MPI_ERR_TRUNCATE;
-            }
-            check_alike(ours, library);
+            check_alike(receive_too_much(false, form, 2, contiguous ? MPI_INT : type), library);
         }
     }
     end();

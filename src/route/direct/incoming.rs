@@ -76,7 +76,15 @@ impl Incoming {
     /// Claims the entry, or reads its spill. After this, [`Self::leg`] is all that is left.
     pub fn take(&mut self, into: &Buffer) -> Result<()> {
         let bytes = self.ticket.bytes.min(into.size());
-        self.claimed = self.source.is_some() && self.entry().claim();
+        while self.source.is_some()
+            && !self.claimed
+            && matches!(self.entry().state(), State::Ready | State::Spilling)
+        {
+            self.claimed = self.entry().claim();
+            if !self.claimed {
+                std::thread::yield_now();
+            }
+        }
         if let Some(Remote { buffer: source, .. }) = self.source.as_deref().filter(|_| self.claimed) {
             if bytes > 0 && !into.is_all_on(source.gpu()) {
                 let staging = self.staging.insert(source.host_staging_for(bytes)?.into());
@@ -85,9 +93,7 @@ impl Incoming {
             return Ok(());
         }
         self.source = None;
-        while self.entry().state() == State::Spilling {
-            std::thread::yield_now();
-        }
+
         if self.entry().state() != State::Spilled {
             return Err(Error::new(
                 Class::Other,

@@ -43,7 +43,8 @@ struct Outbox {
 }
 
 static OUTBOX: LazyLock<Mutex<Outbox>> = LazyLock::new(|| {
-    let (logged, detours) = (vec![Weak::new(); ENTRIES], vec![Detour::default(); mailbox().ranks()]);
+    let (logged, detours) =
+        ((0..ENTRIES).map(|_| Weak::new()).collect(), vec![Detour::default(); mailbox().ranks()]);
     let (used, unready, lingering) = Default::default();
     Mutex::new(Outbox { used, logged, unready, lingering, reserved: 0, detours, round: 0 })
 });
