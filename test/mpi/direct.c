@@ -85,6 +85,7 @@ CASE(every_exchange) {
 
 // The receive's other half is in host memory, so the library could be left to do all of it.
 CASE(exchange_in_host_memory_takes_a_ticket) {
+    use_device(0);
     for (int i = 0; i < EXCHANGE_FORMS; i++) {
         Form form = rank == 0 ? exchange_form(0) : exchange_form(i);
         Kind kind = rank == 0 ? DEVICE : HOST;

@@ -105,6 +105,7 @@ CASE(tickets_among_other_messages) {
 
 // Whichever call sends an empty message, the next is no ticket until that has been received.
 CASE(every_empty_send_holds_tickets_back) {
+    use_device(0);
     need_send_buffer();
     MPI_Datatype hollow;
     MPI_Type_contiguous(0, MPI_INT, &hollow);

@@ -13,6 +13,7 @@ use crate::node::{Entry, Key, Source, Ticket};
 /// A message's number, in sending order. It is also the size that its entry gives.
 type Id = usize;
 type Verdict = Result<(), &'static str>;
+type Tested = (Id, Option<Empty>);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -63,7 +64,7 @@ struct Message {
 struct Posted {
     tag: Option<Tag>,
     heeded: bool,
-    complete: Rc<Cell<Option<(Id, Option<Empty>)>>>,
+    complete: Rc<Cell<Option<Tested>>>,
 }
 
 impl Receive for Posted {
@@ -73,7 +74,7 @@ impl Receive for Posted {
         self.heeded && self.tag.is_none_or(|tag| tag == key.tag)
     }
 
-    fn test(&mut self) -> Option<(Id, Option<Empty>)> {
+    fn test(&mut self) -> Option<Tested> {
         self.complete.get()
     }
 }
