@@ -42,6 +42,19 @@ static long long bytes_in_use(void) {
     return heap.uordblks + heap.hblkhd + sim_count("live_bytes");
 }
 
+// MPICH 4.0 over UCX leaks for each type that it commits, or doesn't, depending on where its heap is.
+static long long leaked_by_the_mpi_for_a_type(void) {
+    enum { TYPES = 1000 };
+    long long before = bytes_in_use();
+    for (int i = 0; i < TYPES; i++) {
+        MPI_Datatype type;
+        LIBRARY(PMPI_Type_vector)(2, 1, 2, MPI_INT, &type);
+        LIBRARY(PMPI_Type_commit)(&type);
+        LIBRARY(PMPI_Type_free)(&type);
+    }
+    return (bytes_in_use() - before + TYPES / 2) / TYPES;
+}
+
 // To itself, by each way of making a request in turn. A leak of one small allocation a round would show.
 static void check_rounds(int rounds, bool new_communicators) {
     Data out = data_new(DEVICE, 64, MPI_INT, 0), in = data_new(DEVICE, 64, MPI_INT, 0);
@@ -66,7 +79,8 @@ static void check_rounds(int rounds, bool new_communicators) {
             warm = bytes_in_use();
         }
     }
-    CHECK_LE(bytes_in_use() - warm, 32 * KiB);
+    long long growth = bytes_in_use() - warm, measured_rounds = rounds - rounds / 4;
+    CHECK_LE(growth - measured_rounds * leaked_by_the_mpi_for_a_type(), 32 * KiB);
     FINISH(out);
     FINISH(in);
 }

@@ -20,9 +20,7 @@ pub fn rows() -> Vec<Row> {
     // straight to the MPI, which could not take a ticket.
     let failure = |name| case("failures", name).ranks(1).ordinary().env("TEMPI_OUTPUT_LEVEL=FATAL");
     let mut rows = Vec::from(BAD_INPUT.map(|name| case("bad_input", name).everywhere()));
-    rows.extend(
-        [Route::Staged, Route::Device].map(|route| route.force(case("bad_input", "truncation").ordinary())),
-    );
+    rows.extend([Route::Staged, Route::Device].map(|route| route.force(case("bad_input", "truncation"))));
     rows.extend([
         failure("launches_refused").everywhere(),
         failure("pinning_refused"),
