@@ -21,6 +21,8 @@ pub enum Step {
     Ready(Id, bool),
     BeginSpill(Id),
     EndSpill(Id),
+    /// It finds no room. Once is enough for a message.
+    PostponeSpill(Id),
     CompleteSend(Id),
     /// The oldest message on its way reaches the receiver's library.
     Arrive,
@@ -57,6 +59,7 @@ struct Message {
     readable: bool,
     failed: bool,
     spilling: bool,
+    postponed: bool,
     sent: bool,
 }
 
@@ -142,6 +145,9 @@ impl<'a> World<'a> {
         for (id, message) in self.messages.iter().enumerate().filter(|_| scope.spills) {
             match message {
                 Message { sent: true, .. } => {}
+                Message { spilling: true, postponed: false, .. } => {
+                    steps.extend([Step::EndSpill(id), Step::PostponeSpill(id)])
+                }
                 Message { spilling: true, .. } => steps.push(Step::EndSpill(id)),
                 Message { readable: false, failed: false, .. } => {
                     steps.extend([Step::Ready(id, true), Step::Ready(id, false), Step::BeginSpill(id)])
@@ -170,6 +176,10 @@ impl<'a> World<'a> {
                 require(self.messages[id].readable, "a spill read a buffer that was not its to read")?;
                 (self.spilled[self.messages[id].index], self.messages[id].spilling) = (Some(id), false);
                 self.entry(id).end_spill(true);
+            }
+            Step::PostponeSpill(id) => {
+                (self.messages[id].spilling, self.messages[id].postponed) = (false, true);
+                self.entry(id).postpone_spill();
             }
             Step::CompleteSend(id) if self.entry(id).state().frees_sender() => {
                 (self.messages[id].sent, self.messages[id].readable) = (true, false)
@@ -238,8 +248,18 @@ impl<'a> World<'a> {
             _ => (Kind::Ordinary, 0),
         };
         let progress = if kind == Kind::Withdrawn { Progress::Received } else { Progress::Travelling };
-        let (readable, failed, spilling, sent) = (false, false, false, kind != Kind::Ticket);
-        self.messages.push(Message { kind, tag, index, progress, readable, failed, spilling, sent });
+        let ([readable, failed, spilling, postponed], sent) = ([false; 4], kind != Kind::Ticket);
+        self.messages.push(Message {
+            kind,
+            tag,
+            index,
+            progress,
+            readable,
+            failed,
+            spilling,
+            postponed,
+            sent,
+        });
         match kind {
             Kind::Empty if !self.breaks(Mutation::EmptiesAreNotCounted) => {
                 mailbox.count_empty(RECEIVER, key(tag))
