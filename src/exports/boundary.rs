@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Handler, Result};
 use crate::node::Activity;
@@ -85,22 +87,50 @@ pub fn guard(
         let _waiting = matches!(kind, Kind::Waits | Kind::Sends).then(Activity::waiting);
         let result = body();
         if kind != Kind::Lifecycle {
-            p2p::advance_freed();
+            p2p::advance_freed(matches!(kind, Kind::Ordinary | Kind::Waits));
         }
         result
     };
-    match catch_unwind(AssertUnwindSafe(run)) {
+    match shelter(run) {
         Ok(Ok(())) => Code::SUCCESS,
         failed => fail(call, handler, failed.ok().and_then(Result::err)),
     }
+}
+
+static HANDLERS_MAY_THROW: AtomicBool = AtomicBool::new(false);
+
+/// Called when the application makes an error handler.
+pub fn note_handler() {
+    HANDLERS_MAY_THROW.store(mpi::has_cxx_runtime(), Relaxed);
+}
+
+/// Catches a panic. But Rust can't catch one without ending the process on a C++ exception, and error handlers
+/// often throw those. In a program that may, exceptions pass and it is a panic that ends the process.
+#[inline(always)]
+fn shelter<T>(body: impl FnOnce() -> T) -> std::thread::Result<T> {
+    struct NoPanic;
+    impl Drop for NoPanic {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                std::process::abort();
+            }
+        }
+    }
+    let mut body = Some(body);
+    let mut run = || body.take().map(|body| body()).expect("it runs once");
+    let run: &mut dyn FnMut() -> T = std::hint::black_box(&mut run);
+    if !HANDLERS_MAY_THROW.load(Relaxed) {
+        return catch_unwind(AssertUnwindSafe(run));
+    }
+    let _no_panic = NoPanic;
+    Ok(run())
 }
 
 /// With no error, the body panicked.
 #[cold]
 fn fail(call: &Call, handler: &dyn Fn() -> Handler, error: Option<Error>) -> Code {
     let error = error.unwrap_or_else(|| Error::new(Class::Internal, "tempi-rs has a bug: it panicked"));
-    catch_unwind(AssertUnwindSafe(|| error.raise(call.name(), handler())))
-        .unwrap_or(Code(mpi::abi().err_intern))
+    shelter(|| error.raise(call.name(), handler())).unwrap_or(Code(mpi::abi().err_intern))
 }
 
 /// For errors that belong to no communicator.

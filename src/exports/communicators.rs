@@ -1,6 +1,6 @@
-//! Making and freeing communicators (MPI 4.1, chapters 7 and 8).
+//! Making and freeing communicators, and making error handlers (MPI 4.1, chapters 7 to 9).
 
-use super::boundary::{Entered, world};
+use super::boundary::{Entered, note_handler, world};
 use super::export;
 use crate::collective::private;
 use crate::mpi::{Comm, Out, Result};
@@ -39,6 +39,10 @@ fn construct(call: &Entered, parent: Comm, made: Out<Comm>, has_topology: bool) 
 export!([Comm_set_info] (comm: Comm, info: usize) on comm, Ordinary => |call| {
     call.forward().and_then(|()| topology::Communicator::of(comm)?.read_hints())
 });
+
+export!([Comm_create_errhandler, File_create_errhandler, Win_create_errhandler] (
+    function: usize, made: usize
+) on world(), Ordinary => |call| call.forward().map(|()| note_handler()));
 
 export!([Comm_free, Comm_disconnect] (comm: Out<Comm>) on world(), Ordinary => |call| {
     let Some(comm) = comm.load().filter(|comm| !comm.is_null()) else { return call.forward() };

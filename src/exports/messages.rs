@@ -10,13 +10,14 @@ use crate::mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Reques
 use crate::p2p::exchange::Exchange;
 use crate::p2p::message::Role::{Receive, Send};
 use crate::p2p::probe::{self, Probe};
-use crate::p2p::{partitioned, persistent, single};
+use crate::p2p::{self, partitioned, persistent, single};
 use crate::route::Direction;
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
 ) on comm, Sends => |call, mode| {
     single::send(call, mode, Data::new(buf, count, datatype), Envelope { peer, tag, comm })
+        .map(|()| p2p::advance_freed(mode == Synchronous))
 });
 
 export!([Recv] + c (
@@ -50,6 +51,7 @@ macro_rules! exchanges {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
             let (outgoing, incoming) = (Data::new(sendbuf, sendcount, sendtype), Data::new(buf, count, datatype));
             Exchange { outgoing, to, incoming: Some(incoming), from }.$method(call, last)
+                .map(|()| p2p::advance_freed(true))
         });
 
         export!([$replacing] + c (
@@ -58,6 +60,7 @@ macro_rules! exchanges {
         ) on comm, Sends => |call| {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
             Exchange { outgoing: Data::new(buf, count, datatype), to, incoming: None, from }.$method(call, last)
+                .map(|()| p2p::advance_freed(true))
         });
     };
 }

@@ -76,12 +76,12 @@ macro_rules! export {
             }
 
             #[unsafe(export_name = concat!("MPI", $name))]
-            extern "C" fn by_name($($argument: $type),*) -> Code {
+            extern "C-unwind" fn by_name($($argument: $type),*) -> Code {
                 enter(true, $($argument),*)
             }
 
             #[unsafe(export_name = concat!("PMPI", $name))]
-            extern "C" fn by_shifted_name($($argument: $type),*) -> Code {
+            extern "C-unwind" fn by_shifted_name($($argument: $type),*) -> Code {
                 enter(false, $($argument),*)
             }
         };

@@ -61,7 +61,7 @@ export!([Cancel] (request: Array) on world(), Ordinary => |call| match request.l
     _ => call.forward(),
 });
 
-export!([Request_free] (request: Array) on world(), Ordinary => |call| match request.load() {
+export!([Request_free] (request: Array) on world(), InBurst => |call| match request.load().inspect(|_| burst::close()) {
     Some(mut handle) if p2p::is_tracking() => control::free(call, &mut handle).map(|()| request.store(handle)),
     _ => call.forward(),
 });

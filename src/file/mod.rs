@@ -12,6 +12,7 @@ use crate::mpi::abi::File;
 use crate::mpi::file::{Access, View};
 use crate::mpi::message::request_from;
 use crate::mpi::{Address, Argument, Call, Data, Out, Request, Result, Status, Statuses};
+use crate::node;
 use crate::p2p::cargo::{self, Cargo};
 use crate::route::{Buffer, Direction, Leg, Legs, Mirror, Staging};
 
@@ -131,12 +132,18 @@ pub fn blocking(call: &Call, access: Access, sharing: Sharing, status: Statuses)
 }
 
 pub fn nonblocking(call: &Call, access: Access, request: Out<Request>) -> Result<()> {
-    let Some(transfer) = Transfer::find(&access)?.filter(|_| !request.is_null()) else {
-        return access.invoke(call, request);
+    let (cargo, data): (Arc<dyn Cargo>, _) = match Transfer::find(&access)? {
+        _ if request.is_null() => return access.invoke(call, request),
+        Some(transfer) => {
+            let data = transfer.data;
+            (Arc::new(transfer), data)
+        }
+        // A wait that polls for tickets has to know of it, or MPICH would never advance it.
+        None if node::get().is_some() => (Arc::new(()), access.data),
+        None => return access.invoke(call, request),
     };
-    let staged = Access { data: transfer.data, ..access };
-    let start = || request_from(|made| staged.invoke(call, made));
-    request.store(cargo::start(Arc::new(transfer), access.file.into(), start)?);
+    let start = || request_from(|made| Access { data, ..access }.invoke(call, made));
+    request.store(cargo::start(cargo, access.file.into(), start)?);
     Ok(())
 }
 

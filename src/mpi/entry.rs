@@ -145,8 +145,8 @@ impl Call {
 #[inline(always)]
 fn call(function: usize, arguments: &[usize]) -> Code {
     type W = usize;
-    type Short = unsafe extern "C" fn(W, W, W, W, W, W, W) -> Code;
-    type Long = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;
+    type Short = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W) -> Code;
+    type Long = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;
     let words: [W; MOST_ARGUMENTS] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let [a, b, c, d, e, f, g, h, i, j, k, l, m] = words;
     // SAFETY: see the notes on this module and on `mpi`.

@@ -92,6 +92,10 @@ pub fn gpu_query_support(kind: c_int) -> std::result::Result<bool, Code> {
     }
 }
 
+pub fn has_cxx_runtime() -> bool {
+    symbols::data(c"__cxa_throw").is_some()
+}
+
 pub fn thread_level() -> Result<c_int> {
     let mut level = 0;
     pmpi!(Query_thread(&mut level))?;

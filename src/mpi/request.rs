@@ -62,11 +62,7 @@ impl Requests {
     /// As `MPI_Waitall` or `MPI_Testall`, but errors go to the requests' own communicator. In those calls
     /// MPICH raises them on another.
     pub fn complete_singly(self, manner: Manner, statuses: Statuses) -> Report {
-        let is_pending = |request: Request| {
-            let mut flag: c_int = 0;
-            pmpi!(Request_get_status(request, &mut flag, Statuses::ignored())).is_ok() && flag == 0
-        };
-        if manner != Manner::Wait && self.iter().any(is_pending) {
+        if manner != Manner::Wait && !self.iter().all(Request::has_ended) {
             return Report { code: Code::SUCCESS, progress: Progress::Pending };
         }
         let mut code = Code::SUCCESS;
@@ -295,6 +291,12 @@ impl Request {
     /// Open MPI may give a persistent send or receive a new handle.
     pub fn start(&mut self) -> Result<()> {
         pmpi!(Start(self))
+    }
+
+    /// The request stays as it is.
+    fn has_ended(self) -> bool {
+        let mut flag: c_int = 0;
+        pmpi!(Request_get_status(self, &mut flag, Statuses::ignored())).is_err() || flag != 0
     }
 
     /// As [`Self::test`], by `MPI_Testall`.

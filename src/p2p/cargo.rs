@@ -18,6 +18,12 @@ pub trait Cargo: Send + Sync {
     fn inbound<'a>(&'a self, status: &Status, legs: &mut Legs<'a>);
 }
 
+/// Nothing to carry.
+impl Cargo for () {
+    fn outbound<'a>(&'a self, _: &mut Legs<'a>) {}
+    fn inbound<'a>(&'a self, _: &Status, _: &mut Legs<'a>) {}
+}
+
 pub fn load(cargo: &dyn Cargo) -> Result<()> {
     let mut legs = Legs::new();
     cargo.outbound(&mut legs);

@@ -85,6 +85,8 @@ impl Completion {
                     && self.wants_all()
                     && (advanced || (joins.is_empty() && !busy))
                 {
+                    poll::advance_files(requests);
+                    progress::serve_peers();
                     return Report { code: Code::SUCCESS, progress: Progress::Pending };
                 }
                 joins.into_iter().for_each(|index| self.advance_join(requests.get(index)));
@@ -356,15 +358,12 @@ pub fn join(name: &'static str, parts: &mut [Request], manner: Manner, collectiv
 impl Round {
     fn gather(table: &mut Table, requests: Requests, quorum: Quorum) -> Self {
         let (mut round, null) = (Self::default(), abi().request_null);
-        if quorum == Quorum::Any {
-            round.done.extend(requests.iter().enumerate().find_map(|(index, handle)| {
-                let slot = table.get(handle)?;
-                let State::Done(outcome) = &slot.state else { return None };
-                Some((index, slot.handler, outcome.clone()))
-            }));
-            if !round.done.is_empty() {
-                return round;
-            }
+        if quorum == Quorum::Any
+            && let Some((index, Slot { state: State::Done(outcome), handler, .. })) =
+                table.first_done(requests)
+        {
+            round.done.push((index, *handler, outcome.clone()));
+            return round;
         }
         round.substitutes.reserve(requests.len());
         for (index, handle) in requests.iter().enumerate() {

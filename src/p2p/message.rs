@@ -124,6 +124,17 @@ impl Message {
         Ok(Self { channel, as_it_is: Some(data), ..Self::through_host(role, buffer) })
     }
 
+    /// A copy for another use, by which time other memory may be at its address.
+    pub fn afresh(&self) -> Result<Self> {
+        if self.as_it_is.is_some() || (self.buffer.is_quick_to_check() && self.buffer.is_as_it_was()) {
+            return Ok(self.clone());
+        }
+        Ok(Self {
+            buffer: Arc::new(Buffer::new(self.buffer.address, self.buffer.layout.clone())?),
+            ..self.clone()
+        })
+    }
+
     /// Keeps it off the device and direct routes. A receive must still expect a ticket.
     pub fn kept_to_host(self) -> Self {
         let keeps_channel = self.role == Role::Receive || self.as_it_is.is_some();

@@ -43,7 +43,7 @@ pub fn leave_node() -> Result<()> {
         let mut barrier = world.node_comm.barrier_start()?;
         while barrier.test().is_none() {
             progress::serve_peers();
-            progress::advance_freed();
+            progress::advance_freed(true);
         }
     }
     world.node_comm.free()

@@ -78,7 +78,7 @@ impl Operation {
     #[inline]
     pub fn recycle(mut self: Box<Self>) {
         const MOST: usize = 1024;
-        self.load = Load::Nothing;
+        (self.load, self.outcome) = (Load::Nothing, Outcome::default());
         let mut spare = SPARE.lock();
         if spare.len() < MOST {
             spare.push(self);

@@ -86,7 +86,7 @@ impl Step {
         let plan = plan
             .ok_or_else(|| Error::new(Class::Request, "a request is already active, or is not persistent"))?;
         Ok(match &*plan {
-            Plan::Message(message, envelope) => Self::Post(message.clone().stage()?, *envelope),
+            Plan::Message(message, envelope) => Self::Post(message.afresh()?.stage()?, *envelope),
             Plan::Library(cargo) => Self::Start(cargo.clone()),
             Plan::Partitioned(partitions) => Self::Start(partitions.clone()),
             Plan::Group { parts, .. } => {

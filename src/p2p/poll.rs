@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use super::complete::Completion;
 use super::operation::{Load, Operation};
 use super::progress;
-use super::table::{self, Id, State};
+use super::table::{self, Id, Slot, State};
 use crate::mpi::abi::Family;
-use crate::mpi::request::{Manner, Progress, Report, Requests};
-use crate::mpi::{Code, Statuses, abi};
+use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
+use crate::mpi::{Code, Handler, Statuses, abi};
 use crate::node::Activity;
 use crate::route::direct;
 
@@ -20,6 +20,11 @@ const LINGER: Duration = Duration::from_micros(10);
 const LINGER_IN_COLLECTIVE: Duration = Duration::from_millis(5);
 /// How often a wait in which nothing happens looks beyond its own requests.
 const LOOK_AROUND: Duration = Duration::from_micros(5);
+
+/// How long nothing must happen before a wait looks to the requests of files.
+const NUDGE: Duration = Duration::from_micros(200);
+/// Once a request has failed, the others may never end. Open MPI doesn't wait for them at all.
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// With its place in the array and in the table.
 type Taken = ((u32, Id), Box<Operation>);
@@ -47,6 +52,9 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
     if direct::has_unready() {
         direct::ready_own();
     }
+    if completion.quorum == Quorum::Any && table::lock().first_done(requests).is_some() {
+        return None;
+    }
     let mut polling = Polling::take(requests);
     if polling.receives.is_empty() && polling.sends.is_empty() {
         return None;
@@ -55,11 +63,14 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
         polling.receives.iter().for_each(|(_, operation)| operation.note_array_call());
     }
     let linger = if completion.collective { LINGER_IN_COLLECTIVE } else { LINGER };
-    let (mut last_event, mut lingering) = (None, None);
+    let (mut last_event, mut lingering, mut last_look, mut last_nudge) =
+        (None, None, Duration::ZERO, Duration::ZERO);
     loop {
-        let moved = polling.test();
+        let moved = polling.test(completion.quorum == Quorum::All && !until_all);
         let now = (!polling.receives.is_empty() || !polling.sends.is_empty()).then(Instant::now);
-        last_event = if moved || last_event.is_none() { now } else { last_event };
+        if moved || last_event.is_none() {
+            (last_event, last_look, last_nudge) = (now, Duration::ZERO, Duration::ZERO);
+        }
         let quiet = now.zip(last_event).map_or(Duration::MAX, |(now, then)| now - then);
         if !polling.arrived.is_empty() && (polling.receives.is_empty() || !until_all || quiet > linger) {
             polling.deliver();
@@ -67,13 +78,21 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
         } else if !polling.arrived.is_empty() {
             // Their senders needn't spill: this rank will get to them.
             lingering.get_or_insert_with(Activity::working);
-        } else if let Some(now) = now.filter(|_| !moved && (!until_all || quiet > LOOK_AROUND)) {
+        } else if let Some(now) = now.filter(|_| !moved && (!until_all || quiet > last_look + LOOK_AROUND)) {
             // While receives are awaited, finishing a send sooner would not end a wait for all.
             if !until_all || polling.receives.is_empty() {
                 polling.spill_overdue(now);
             }
             progress::serve_peers();
-            last_event = Some(now);
+            last_look = quiet;
+            if until_all && quiet > last_nudge + NUDGE {
+                last_nudge = quiet;
+                advance_files(requests);
+            }
+            if quiet > AFTER_FAILURE && polling.abandon_if_failed() {
+                polling.put_back();
+                return None;
+            }
         }
         if !until_all || now.is_none() {
             let all_well =
@@ -89,15 +108,33 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
     }
 }
 
+/// MPICH advances a file's request only when that very request is tested.
+pub fn advance_files(requests: Requests) {
+    for handle in requests.iter().filter(|_| abi().family != Family::OpenMpi) {
+        let of_file = |slot: &&mut Slot| matches!(slot.handler, Handler::File(_));
+        let Some(mut operation) =
+            table::lock().get(handle).filter(of_file).and_then(|slot| slot.claim(|_| true))
+        else {
+            continue;
+        };
+        let complete = operation.test();
+        progress::deliver(complete.then_some(&mut *operation), None);
+        table::lock()
+            .set(handle, if complete { State::Done(operation.outcome) } else { State::Active(operation) });
+    }
+}
+
 /// Returns whether there were any.
 #[inline]
-fn move_complete(from: &mut List, to: &mut List) -> bool {
+fn move_complete(from: &mut List, to: &mut List, until_a_miss: bool) -> bool {
     let mut complete = 0;
     let before = from.len();
     for index in 0..before {
         if from[index].1.test() {
             from.swap(complete, index);
             complete += 1;
+        } else if until_a_miss && !from[index].1.has_ticket() {
+            break;
         }
     }
     if complete == before && to.is_empty() {
@@ -130,10 +167,10 @@ impl Polling {
     }
 
     /// Whether anything completed.
-    fn test(&mut self) -> bool {
-        let moved = move_complete(&mut self.receives, &mut self.arrived);
+    fn test(&mut self, all_or_nothing: bool) -> bool {
+        let moved = move_complete(&mut self.receives, &mut self.arrived, all_or_nothing);
         // A peer's launch ends our sends, so they can wait while ours is due.
-        moved || (self.arrived.is_empty() && move_complete(&mut self.sends, &mut self.done))
+        moved || (self.arrived.is_empty() && move_complete(&mut self.sends, &mut self.done, false))
     }
 
     fn deliver(&mut self) {
@@ -146,6 +183,11 @@ impl Polling {
         self.arrived.sort_unstable_by_key(|((index, _), _)| *index);
         progress::deliver(self.arrived.iter_mut().map(|(_, operation)| &mut **operation), sweep_from);
         self.done.append(&mut self.arrived);
+    }
+
+    fn abandon_if_failed(&mut self) -> bool {
+        let failed = self.done.iter_mut().find(|(_, operation)| operation.outcome.error.is_some());
+        failed.map(|(_, operation)| operation.outcome.abandoned = true).is_some()
     }
 
     fn spill_overdue(&mut self, now: Instant) {

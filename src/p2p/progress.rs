@@ -73,7 +73,7 @@ pub fn serve_peers() {
         CURSOR.store(cursor, Relaxed);
         unpack(&mut swept.iter_mut().map(|(_, operation)| &mut **operation).collect::<Vec<_>>());
         finish(swept);
-        advance_freed();
+        advance_freed(false);
     }
 }
 
@@ -127,23 +127,26 @@ pub fn adopt(operation: Box<Operation>) {
     ANY_FREED.store(true, Relaxed);
 }
 
-/// Runs at the end of each of our calls, since any of them may be how the application learns that a freed
-/// receive has arrived. Sends only hold staging, so a few at a time will do.
+/// Runs at the end of each of our calls. One that `informs` the application of other ranks may be how it
+/// learns that a freed receive has arrived, so then all are tested. Otherwise a few at a time will do.
 #[inline]
-pub fn advance_freed() {
+pub fn advance_freed(informs: bool) {
     if ANY_FREED.load(Relaxed) {
-        advance(PATIENCE);
+        advance(if informs { usize::MAX } else { 2 }, PATIENCE);
     }
 }
 
 pub fn advance_all_freed() {
-    advance(usize::MAX);
+    advance(usize::MAX, usize::MAX);
 }
 
-fn advance(most_sends: usize) {
+fn advance(most_receives: usize, most_sends: usize) {
     let taken: Vec<_> = {
         let Freed { receives, sends } = &mut *FREED.lock();
-        receives.drain(..).chain(sends.drain(..sends.len().min(most_sends))).collect()
+        receives
+            .drain(..receives.len().min(most_receives))
+            .chain(sends.drain(..sends.len().min(most_sends)))
+            .collect()
     };
     let mut complete = Vec::new();
     for mut operation in taken {

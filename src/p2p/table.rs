@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::operation::{Cancellable, Operation, Outcome};
 use super::persistent::Plan;
+use crate::mpi::request::Requests;
 use crate::mpi::{Comm, Handler, Request, Result, abi};
 use crate::serial::{Mutex, MutexGuard};
 
@@ -228,6 +229,14 @@ impl Table {
         if self.spare.len() + self.vacant.len() == self.slots.len() {
             TRACKING.store(false, Relaxed);
         }
+    }
+
+    /// The first request of an array that is done, with its index.
+    pub fn first_done(&self, requests: Requests) -> Option<(usize, &Slot)> {
+        let slots = requests.iter().enumerate().filter(|(_, handle)| !handle.is_null());
+        slots
+            .filter_map(|(index, handle)| Some((index, &self[self.find(handle)?])))
+            .find(|(_, slot)| matches!(slot.state, State::Done(_)))
     }
 
     pub fn in_flight(&self) -> &[Id] {
