@@ -28,9 +28,9 @@ fn trial(name: &str, run: impl FnOnce() -> anyhow::Result<Verdict> + Send + 'sta
     })
 }
 
-/// A row, and its twin without the direct route. By default the twins run on just one of Debian's MPIs.
-fn on_and_off(mpi: &Mpi, (area, row): (&'static str, Row)) -> impl Iterator<Item = (&'static str, Row)> {
-    let twin = row.without_direct().filter(|_| mpi.name != "mpich" || host::flag("TEST_ALL"));
+/// A row, and its twin without the direct route.
+fn on_and_off((area, row): (&'static str, Row)) -> impl Iterator<Item = (&'static str, Row)> {
+    let twin = row.without_direct();
     [row].into_iter().chain(twin).map(move |row| (area, row))
 }
 
@@ -39,7 +39,7 @@ fn on_and_off(mpi: &Mpi, (area, row): (&'static str, Row)) -> impl Iterator<Item
 fn trials_on(mpi: &'static Mpi, arguments: &Arguments) -> (Vec<Trial>, Vec<Trial>) {
     let (mut leaders, mut followers) = (Vec::new(), Vec::new());
     let mut batches: Vec<Arc<Batch>> = Vec::new();
-    for (area, Row { name, action, everywhere, .. }) in areas::rows().flat_map(|row| on_and_off(mpi, row)) {
+    for (area, Row { name, action, everywhere, .. }) in areas::rows().flat_map(on_and_off) {
         let name = format!("{}::{area}::{name}", mpi.name);
         let wanted = everywhere || mpi.in_full || host::flag("TEST_ALL");
         if !wanted || arguments.is_filtered_out(&Trial::test(&name, || Ok(()))) {
