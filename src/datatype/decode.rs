@@ -164,6 +164,7 @@ fn darray(arguments: &mut Arguments) -> Vec<Axis> {
     let (mut processes, mut rank, axes) = (header[0] as u64, header[1] as u64, header[2] as usize);
     let lengths = arguments.counts(axes);
     let [distributions, runs, grid] = [(); 3].map(|()| arguments.integers(axes));
+    let dealt = arguments.integers.first() == Some(&abi.order_c);
     let axis = |axis: usize| {
         // The process grid is row-major, whatever the array's order.
         let (length, owners) = (lengths[axis] as u64, grid[axis] as u64);
@@ -171,7 +172,10 @@ fn darray(arguments: &mut Arguments) -> Vec<Axis> {
         let owner = rank / processes;
         rank %= processes;
         let run = match distributions[axis] as i32 {
-            none if none == abi.distribute_none => length,
+            // The standard wants one owner here. Given more, libraries deal out blocks in C order, and in Fortran
+            // order give everyone everything.
+            none if none == abi.distribute_none && dealt => length.div_ceil(owners),
+            none if none == abi.distribute_none => return Axis::slice(length, 0, length),
             _ if runs[axis] != abi.distribute_dflt_darg.into() => runs[axis] as u64,
             block if block == abi.distribute_block => length.div_ceil(owners),
             _ => 1,

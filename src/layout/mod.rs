@@ -156,7 +156,24 @@ impl Layout {
             Leaf::Block(_) => &[],
             Leaf::List(list) => list.probes(),
         };
-        [span.start, span.end - 1].into_iter().chain(inside.iter().map(|at| at.wrapping_add(self.offset)))
+        // Equal allocations made in a row are equally spaced, so a short list of them becomes a stride.
+        const MOST_APART: usize = 256;
+        let mut starts: SmallVec<[Offset; 1]> = smallvec::smallvec![self.offset];
+        for dim in self.dims.iter().filter(|dim| {
+            dim.reach().unsigned_abs() > GRANULE as u64 && dim.stride.unsigned_abs() > GRANULE as u64 / 2
+        }) {
+            if starts.len().saturating_mul(dim.count as usize) <= MOST_APART {
+                starts = (0..dim.count as i64)
+                    .flat_map(|index| {
+                        starts.iter().map(move |at| at.wrapping_add(index.wrapping_mul(dim.stride)))
+                    })
+                    .collect();
+            }
+        }
+        [span.start, span.end - 1]
+            .into_iter()
+            .chain(starts)
+            .chain(inside.iter().map(|at| at.wrapping_add(self.offset)))
     }
 
     fn leaves(&self) -> u64 {

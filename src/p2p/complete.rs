@@ -344,9 +344,10 @@ impl Completion {
 pub fn join(name: &'static str, parts: &mut [Request], manner: Manner, collective: bool) -> Option<Outcome> {
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
         let completion = Completion { collective, ..Completion::own(name, Quorum::All, manner) };
-        let Report { code, progress } =
-            shield::around(|| Requests::lend(parts, |array| completion.run(array, statuses)));
-        let error = statuses.first_error(code, parts.len()).map(shield::reclaim);
+        let (progress, error) = shield::around(|| {
+            let Report { code, progress } = Requests::lend(parts, |array| completion.run(array, statuses));
+            (progress, statuses.first_error(code, parts.len()))
+        });
         (progress == Progress::All || error.is_some()).then(|| Outcome {
             status: statuses.get(0),
             error,

@@ -16,6 +16,8 @@ struct Recent {
     messages: FxHashMap<(Role, Data, Envelope), Message>,
     /// A handle that has been freed since may name something else.
     freed: u64,
+    /// Calls since it filled up.
+    calls_when_full: usize,
 }
 
 static RECENT: LazyLock<Mutex<Recent>> = LazyLock::new(Mutex::default);
@@ -27,7 +29,10 @@ pub fn or_find(
     find: impl FnOnce() -> Result<Option<Message>>,
 ) -> Result<Option<Message>> {
     let (freed, mut recent) = (attribute::freed(), RECENT.lock());
-    if recent.freed != freed || recent.messages.len() >= MOST {
+    // When it is full, a longer cycle of calls would only evict itself. So it starts again rarely.
+    recent.calls_when_full += usize::from(recent.messages.len() >= MOST);
+    if recent.freed != freed || recent.calls_when_full > 64 * MOST {
+        recent.calls_when_full = 0;
         recent.messages.clear();
         recent.freed = freed;
     }
@@ -39,7 +44,7 @@ pub fn or_find(
     let found = find()?;
     if let Some(message) = found.as_ref().filter(|message| message.buffer.is_quick_to_check()) {
         let mut recent = RECENT.lock();
-        if recent.freed == freed {
+        if recent.freed == freed && recent.messages.len() < MOST {
             recent.messages.insert(call, message.clone());
         }
     }

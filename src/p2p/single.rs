@@ -103,8 +103,9 @@ fn start_and_wait(call: &Call, prepared: Prepared, envelope: Envelope, status: S
 
 pub fn wait(call: &Call, request: Request, status: Statuses) -> Result<()> {
     let completion = Completion::own(call.name(), Quorum::One, Manner::Wait);
-    let report = shield::around(|| Requests::lend(&mut [request], |array| completion.run(array, status)));
-    report.code.check().map_err(shield::reclaim)
+    let complete =
+        || ((), Requests::lend(&mut [request], |array| completion.run(array, status)).code.check().err());
+    shield::around(complete).1.map_or(Ok(()), Err)
 }
 
 /// Any nonblocking send or receive.

@@ -245,8 +245,10 @@ impl Table {
 
     /// A persistent request keeps its communicator alive. Other operations may outlast theirs.
     pub fn forget_comm(&mut self, comm: Comm) {
-        let orphaned =
-            self.slots.iter_mut().filter(|slot| slot.handler == comm.into() && slot.plan.is_none());
+        let orphaned = self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.in_use && slot.handler == comm.into() && slot.plan.is_none());
         orphaned.for_each(|slot| slot.handler = abi().comm_world.into());
     }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::policy;
-use crate::datatype;
 use crate::gpu::{self, Allocation, Gpu};
 use crate::layout::{Builder, Bytes, GRANULE, Layout, Offset, View};
-use crate::mpi::{Comm, Data, Result, abi};
+use crate::mpi::{Comm, Data, Error, Result, abi};
+use crate::{cpu, datatype};
 
 #[derive(Clone)]
 pub struct Buffer {
@@ -147,7 +147,17 @@ impl Survey {
         if data.count <= 0 || data.datatype.is_null() || comm.is_null() {
             return Ok(None);
         }
-        let layout = datatype::with(data.datatype, comm, |element| element.repeated(data.count as u64))??;
+        let layout = match datatype::with(data.datatype, comm, |element| element.repeated(data.count as u64))
+            .and_then(|layout| layout)
+        {
+            // What we can't make sense of in host memory is still the library's to move.
+            Err(Error::Fault(_))
+                if self.allocation_at(data.address.0, data.datatype.true_span()?.start)?.is_none() =>
+            {
+                return Ok(None);
+            }
+            layout => layout?,
+        };
         if layout.is_empty() || (data.address.0 == 0 && layout.span().start == 0) {
             return Ok(None);
         }
@@ -172,12 +182,11 @@ impl Survey {
     #[inline]
     fn allocation_at(&mut self, address: u64, offset: Offset) -> Result<Option<Arc<Allocation>>> {
         let at = address.wrapping_add_signed(offset);
-        if self.host_granule == Some(at / GRANULE as u64) {
-            return Ok(None);
-        }
         if !self.allocation.as_ref().is_some_and(|last| last.range.contains(&at)) {
-            let Some(allocation) = gpu::find_allocation(at)? else {
-                self.host_granule = Some(at / GRANULE as u64);
+            let granule = at / GRANULE as u64;
+            let found = if self.host_granule == Some(granule) { None } else { gpu::find_allocation(at)? };
+            let Some(allocation) = found else {
+                self.host_granule = Some(granule);
                 return Ok(None);
             };
             self.allocation = Some(allocation);
@@ -194,9 +203,13 @@ impl Survey {
             first.as_deref().is_some_and(|first| holds(first, span.start) && holds(first, span.end - 1));
         if !within && !layout.is_contiguous() {
             for offset in layout.probes() {
-                if !same_gpu(&self.allocation_at(address, offset)?, &first) {
+                let other = self.allocation_at(address, offset)?;
+                // A receive's count may be only an upper bound, which reaches past its allocation to where nothing is.
+                let nothing = || other.is_none() && !cpu::is_readable(address.wrapping_add_signed(offset));
+                if !same_gpu(&other, &first) && !(first.is_some() && nothing()) {
                     return Ok(None);
                 }
+                self.host_granule.take_if(|_| first.is_some());
             }
         }
         Ok(Some(first.map_or(Home::Host, |allocation| Home::Device { allocation, within })))
