@@ -213,6 +213,54 @@ CASE(one_type_over_two_devices) {
     check_scattered((Kind[]){DEVICE, DEVICE, HOST}, (int[]){1, 0, 0});
 }
 
+// Equal allocations in a row make a regular stride, whose two ends say nothing of its middle.
+CASE(one_stride_over_two_devices) {
+    need_devices(2);
+    Data parts[3], in = data_new(HOST, 3 * 4, MPI_INT, 9);
+    for (int i = 0, position = 0; i < 3; i++) {
+        use_device(i % 2);
+        parts[i] = data_new(DEVICE, 4, MPI_INT, i);
+        position = pack_mirror(&parts[i], in.mirror_at, position);
+    }
+    CHECK_SIM(parts[1].at - parts[0].at, ==, parts[2].at - parts[1].at);
+    MPI_Datatype type = absolute_type(3, parts);
+    MPI_Sendrecv(MPI_BOTTOM, 1, type, rank, 0, DATA(in), rank, 0, WORLD, MPI_STATUS_IGNORE);
+    FINISH(in);
+    for (int i = 0; i < 3; i++) {
+        FINISH(parts[i]);
+    }
+    MPI_Type_free(&type);
+}
+
+// Strictly a mistake, but a common one.
+CASE(receive_count_is_larger_than_its_allocation) {
+    MPI_Datatype type = strided(2, 2);
+    for (int count = 1000; count <= 1000 * 1000; count *= 1000) {
+        Data out = data_new(DEVICE, 2, type, rank), in = data_new(DEVICE, 2, type, 9);
+        MPI_Request receive;
+        MPI_Irecv(in.at, count, type, peer, 0, WORLD, &receive);
+        MPI_Send(DATA(out), peer, 0, WORLD);
+        MPI_Wait(&receive, MPI_STATUS_IGNORE);
+        FINISH(out);
+        FINISH_RECEIVED(in, peer);
+    }
+    MPI_Type_free(&type);
+}
+
+// The standard wants one process on such an axis, but MPI_Dims_create gives more and the MPIs accept it.
+CASE(undistributed_axis_over_several_processes) {
+    const int ways[] = {MPI_DISTRIBUTE_NONE, MPI_DISTRIBUTE_BLOCK};
+    const int blocks[] = {MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_DFLT_DARG};
+    for (int process = 0; process < 4; process++) {
+        MPI_Datatype type;
+        MPI_Type_create_darray(4, process, 2, (int[]){6, 6}, ways, blocks, (int[]){2, 2}, MPI_ORDER_C,
+                               MPI_INT, &type);
+        check_exchange(HOST, 1, committed(type));
+        check_exchange(DEVICE, 1, type);
+        MPI_Type_free(&type);
+    }
+}
+
 // The barrier is the MPI's own, so none of our code runs on the receiver meanwhile.
 CASE(receiver_in_a_barrier_does_not_stall_its_sender) {
     MPI_Datatype type = strided(100, 2000);

@@ -125,6 +125,37 @@ CASE(each_start_sends_what_is_there) {
     MPI_Type_free(&type);
 }
 
+// The peer's mapping keeps the old allocation, and its bytes, alive.
+CASE(persistent_send_follows_a_reallocated_buffer) {
+    Data out = data_new(DEVICE, 1000, MPI_INT, 0), in = data_new(DEVICE, 1000, MPI_INT, 99);
+    char *address = out.at;
+    MPI_Request receive, send;
+    MPI_Send_init(DATA(out), peer, TAG, WORLD, &send);
+    for (int round = 0; round < 3 * BOTH_WAYS; round++) {
+        clear_the_way();
+        if (round == 2 * BOTH_WAYS) {
+            data_free(&out);
+            out = data_new(DEVICE, 1000, MPI_INT, 0);
+            int same = out.at == address;
+            LIBRARY(PMPI_Allreduce)(MPI_IN_PLACE, &same, 1, MPI_INT, MPI_LAND, WORLD);
+            CHECK_SIM(same, ==, true);
+            if (!same) {
+                break;
+            }
+        }
+        refill(&out, 2 * round + rank);
+        MPI_Irecv(DATA(in), peer, TAG, WORLD, &receive);
+        MPI_Start(&send);
+        finish_calmly(1, &receive, 1, &send);
+        CHECK_TICKETS(1);
+        expect_message(&in, in.count, in.type, 2 * round + peer);
+        CHECK_DATA(in);
+    }
+    MPI_Request_free(&send);
+    data_free(&in);
+    FINISH(out);
+}
+
 CASE(contiguous_data) {
     int sizes[] = {1, 15, 4096, 2 * MiB + 3};
     for (int i = 0; i < LENGTH(sizes); i++) {

@@ -133,6 +133,82 @@ CASE(mapping_is_refused_while_the_sender_sleeps) {
     shared_free(&signal);
 }
 
+typedef struct {
+    int rank, earlier_messages, skip;
+    bool calm; // The sender is elsewhere, so its service thread does the work.
+} Fault;
+
+static long long ipc_calls(void) { return sim_count("cuIpcGetMemHandle") + sim_count("cuIpcOpenMemHandle"); }
+
+// Sends from rank 0 to rank 1. Returns this rank's error.
+static int send_under(Fault fault, Data *data, uint64_t seed) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Status status;
+    refill(data, rank == 0 ? seed : SPOILT);
+    sim_fail("*", fault.skip, rank == fault.rank, CUDA_ERROR_UNKNOWN);
+    int error = rank == 0 ? MPI_Isend(DATA(*data), 1, TAG, WORLD, &request) : MPI_SUCCESS, unsent = error;
+    LIBRARY(PMPI_Bcast)(&unsent, 1, MPI_INT, 0, WORLD);
+    if (rank == 1 && !unsent) {
+        // A receive that was never posted leaves the message to the next.
+        if (MPI_Irecv(DATA(*data), 0, TAG, WORLD, &request) != MPI_SUCCESS) {
+            CHECK_EQ(MPI_Irecv(DATA(*data), 0, TAG, WORLD, &request), MPI_SUCCESS);
+        }
+        error = MPI_Wait(&request, &status);
+    }
+    fault.calm ? meet() : (void)0;
+    if (rank == 0 && !unsent) {
+        error = MPI_Wait(&request, &status);
+    }
+    meet();
+    sim_fail("*", 0, 0, 0);
+    if (rank == 1 && !unsent && !error) {
+        CHECK_STATUS(status, 0, TAG, data->count, data->type);
+        expect_message(data, data->count, data->type, seed);
+    }
+    if (rank == 0 || !error) {
+        CHECK_DATA(*data);
+    }
+    return error;
+}
+
+// Returns how many of the faults became errors.
+static int fail_each_call_in_turn(Fault fault) {
+    const Fault none = {.rank = -1, .calm = true};
+    int errors = 0;
+    for (int struck = true; struck; fault.skip++) {
+        describe("rank %d fails after %d calls, %d messages in, calm %d", fault.rank, fault.skip,
+                 fault.earlier_messages, fault.calm);
+        Data data = data_new(DEVICE, SMALL, item(), SPOILT);
+        clear_the_way();
+        for (int i = 0; i < fault.earlier_messages; i++) {
+            CHECK_EQ(send_under(none, &data, i), MPI_SUCCESS);
+        }
+        long long failures = sim_count("injected_failures"), ipc = ipc_calls();
+        errors += send_under(fault, &data, 10) != MPI_SUCCESS;
+        struck = sim_count("injected_failures") > failures;
+        LIBRARY(PMPI_Bcast)(&struck, 1, MPI_INT, fault.rank, WORLD);
+        if (!struck) {
+            // The sweep has gone through the direct route's calls, and those that map the buffer.
+            CHECK_TICKETS(rank == 0 ? fault.earlier_messages + 1 : 0);
+            CHECK(ipc_calls() > ipc || !fault.calm || fault.earlier_messages != 1);
+        }
+        CHECK_EQ(send_under(none, &data, 11), MPI_SUCCESS);
+        data_free(&data);
+    }
+    return errors;
+}
+
+CASE(each_driver_call_fails_in_turn) {
+    need_simulator();
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    int errors = 0;
+    for (int i = 0; i < 4 * (BOTH_WAYS + 1); i++) {
+        errors +=
+            fail_each_call_in_turn((Fault){.rank = i % 2, .calm = i / 2 % 2, .earlier_messages = i / 4});
+    }
+    CHECK(errors > 0);
+}
+
 CASE(both_send_before_either_receives) {
     enum { MESSAGES = 8, INTS = 20 };
     Data out = data_new(DEVICE, INTS, MPI_INT, 0), in = data_new(DEVICE, INTS, MPI_INT, SPOILT);

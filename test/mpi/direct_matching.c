@@ -1,6 +1,7 @@
 // Tickets among the application's own messages, and requests that are cancelled or freed.
 #include <unistd.h>
 
+#include "collectives.h"
 #include "tickets.h"
 #include "together.h"
 
@@ -283,6 +284,9 @@ CASE(send_is_cancelled) {
         describe("%s", form.name);
         clear_the_way();
         if (rank == 0) {
+            // Its status must not outlive it and become the send's.
+            MPI_Irecv(&(int){0}, 1, MPI_INT, 1, TAG, WORLD, &transfer.request);
+            CHECK(cancel_and_wait(&transfer.request));
             send_begin(form, &data, (Envelope){1, TAG, WORLD}, &transfer);
             CHECK_TICKETS(1);
             CHECK(!cancel_and_wait(&transfer.request));
@@ -336,4 +340,30 @@ WHOLE_PROGRAM(freed_send_outlives_its_sender) {
         finish_with(data, 5);
     }
     MPI_Finalize();
+}
+
+// The second message is sent only once the wait has returned.
+CASE(waitall_gives_up_after_a_failure) {
+    if (control_run() && mpich_version()) {
+        skip("MPICH alone goes on waiting");
+    }
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    Data out = message_of(DEVICE, 9), small = message_of(rank ? HOST : DEVICE, 4),
+         in = room_in(small.memory.kind);
+    MPI_Request receives[2], send;
+    MPI_Status statuses[2];
+    clear_the_way();
+    MPI_Irecv(DATA(small), peer, TAG, WORLD, &receives[0]);
+    MPI_Irecv(DATA(in), peer, TAG + 1, WORLD, &receives[1]);
+    MPI_Isend(DATA(out), peer, TAG, WORLD, &send);
+    CHECK_EQ(class_of(MPI_Waitall(2, receives, statuses)), MPI_ERR_IN_STATUS);
+    CHECK_EQ(class_of(statuses[0].MPI_ERROR), MPI_ERR_TRUNCATE);
+    CHECK_EQ(class_of(statuses[1].MPI_ERROR), MPI_ERR_PENDING);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    meet();
+    MPI_Send(DATA(out), peer, TAG + 1, WORLD);
+    finish_calmly(1, &receives[1], 1, &send);
+    finish_with(in, out.count);
+    data_free(&small);
+    FINISH(out);
 }

@@ -1,25 +1,9 @@
 // Whole exchanges on the direct route: halos, collectives, other communicators and other GPUs.
+#include "shapes.h"
 #include "tickets.h"
 #include "transfers.h"
 
-enum { SIDE = 10, NEIGHBOURS = 26 };
-
-// The cells that go to the neighbour in direction `index`, or the ghosts that the same message fills.
-static MPI_Datatype region(int index, bool ghost) {
-    int sizes[3], starts[3];
-    for (int axis = 0, digits = index + (index >= NEIGHBOURS / 2); axis < 3; axis++, digits /= 3) {
-        sizes[axis] = digits % 3 == 1 ? SIDE - 2 : 1;
-        starts[axis] = ghost ? (int[]){SIDE - 1, 1, 0}[digits % 3] : (int[]){1, 1, SIDE - 2}[digits % 3];
-    }
-    MPI_Datatype type;
-    MPI_Type_create_subarray(3, (int[]){SIDE, SIDE, SIDE}, sizes, starts, MPI_ORDER_C, MPI_DOUBLE, &type);
-    return committed(type);
-}
-
-static Data view(Data grid, MPI_Datatype type) {
-    grid.count = 1, grid.type = type;
-    return grid;
-}
+enum { SIDE = 10 };
 
 static void check_halo(bool persistent) {
     enum { WARM_UP = 3, ROUNDS = 12 };
@@ -27,7 +11,7 @@ static void check_halo(bool persistent) {
     MPI_Datatype cells[NEIGHBOURS], ghosts[NEIGHBOURS];
     MPI_Request receives[NEIGHBOURS], sends[NEIGHBOURS];
     for (int i = 0; i < NEIGHBOURS; i++) {
-        cells[i] = region(i, false), ghosts[i] = region(i, true);
+        cells[i] = halo_region(SIDE, i, false), ghosts[i] = halo_region(SIDE, i, true);
         if (persistent) {
             MPI_Send_init(grid.at, 1, cells[i], i % 3 ? peer : rank, i, WORLD, &sends[i]);
             MPI_Recv_init(grid.at, 1, ghosts[i], i % 3 ? peer : rank, i, WORLD, &receives[i]);
@@ -60,7 +44,7 @@ static void check_halo(bool persistent) {
         }
         Data theirs = data_new(HOST, grid.count, grid.type, 2 * round + peer);
         for (int i = 0; i < NEIGHBOURS; i++) {
-            Data into = view(grid, ghosts[i]), from = view(i % 3 ? theirs : grid, cells[i]);
+            Data into = data_view(grid, ghosts[i]), from = data_view(i % 3 ? theirs : grid, cells[i]);
             expect_copy(&into, &from);
         }
         data_free(&theirs);
@@ -118,6 +102,25 @@ static void all_to_all(int index, const Data *out, const Data *in, MPI_Comm grap
         MPI_Neighbor_allgather(out->at, 1, type, in->at, 1, type, graph);
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+// A new buffer is packed first. A peer that is descheduled for long costs a launch, so the best round counts.
+CASE(alltoallv_is_one_launch_each_way) {
+    need_simulator();
+    MPI_Datatype type = strided(300, 8);
+    for (int round = 0, best = false; !best; round++) {
+        CHECK_LE(round, 200);
+        Data out = data_new(DEVICE, ranks, type, rank), in = data_new(DEVICE, ranks, type, 99);
+        clear_the_way();
+        long long before = sim_count("launches");
+        all_to_all(1, &out, &in, MPI_COMM_NULL);
+        best = sim_count("launches") - before <= 2 && new_tickets() == ranks;
+        LIBRARY(PMPI_Allreduce)(MPI_IN_PLACE, &best, 1, MPI_INT, MPI_LAND, WORLD);
+        LIBRARY(PMPI_Alltoall)(out.mirror_at, 1, type, in.mirror_at, 1, type, WORLD);
+        FINISH(in);
+        FINISH(out);
+    }
+    MPI_Type_free(&type);
 }
 
 CASE(pairs_of_collectives) {

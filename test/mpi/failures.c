@@ -3,7 +3,7 @@
 #include "tempi_sim.h"
 #include "transfers.h"
 
-enum { CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES = 701, CUDA_ERROR_UNKNOWN = 999 };
+enum { CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES = 701 };
 
 typedef struct {
     const char *call; // of the driver; "*" is any

@@ -277,3 +277,32 @@ CASE(large_transfers_use_bounded_staging) {
     CHECK_SIM(sim_count("live_pinned_bytes") - before, <, bytes_of(ITEMS, type));
     MPI_Type_free(&type);
 }
+
+// MPICH advances a file's request only when it is tested, and rank 1 sends only once its own has ended.
+CASE(request_advances_beside_a_pending_receive) {
+    MPI_Datatype pattern = strided(1000, 1);
+    for (int i = 0; i < 4; i++) {
+        bool by_testall = i % 2;
+        Files files = files_open(MPI_MODE_RDWR);
+        Data data = data_new(i / 2 ? DEVICE : HOST, 1000, MPI_INT, rank);
+        MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+        int word = 0;
+        files_view(&files, rank * sizeof(int), pattern, "native");
+        perform(&files, REFERENCE, (Operation){&ACCESSES[1]}, &data, &(MPI_Status){0});
+        describe("%s memory, by MPI_Testall %d", KIND_NAMES[data.memory.kind], by_testall);
+        MPI_File_iwrite_all(files.handles[OURS], DATA(data), &requests[0]);
+        if (rank == 0) {
+            MPI_Irecv(&word, 1, MPI_INT, 1, 0, WORLD, &requests[1]);
+        }
+        for (int done = !by_testall; !done;) {
+            MPI_Testall(2, requests, &done, (MPI_Status[2]){0});
+        }
+        wait_all(2, requests);
+        if (rank == 1) {
+            MPI_Send(&word, 1, MPI_INT, 0, 0, WORLD);
+        }
+        files_finish(&files);
+        FINISH(data);
+    }
+    MPI_Type_free(&pattern);
+}

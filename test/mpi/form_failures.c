@@ -3,8 +3,6 @@
 #include "shapes.h"
 #include "tempi_sim.h"
 
-enum { CUDA_ERROR_UNKNOWN = 999 };
-
 // Moves data between `device`, an array of two, and `host`, and updates the mirrors. Returns the first error.
 // A form that has `replace` set writes to `device[0]`.
 typedef int Operation(Form form, Data *device, Data *host);

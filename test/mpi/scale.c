@@ -87,3 +87,30 @@ static void check_rounds(int rounds, bool new_communicators) {
 
 CASE(rounds_of_new_types_leave_memory_flat) { check_rounds(getenv("TEST_ALL") ? 1000 * 1000 : 8000, false); }
 CASE(rounds_of_new_communicators_leave_memory_flat) { check_rounds(3000, true); }
+
+// Each test runs the MPI's progress engine, so one for every pending receive in every call is quadratic.
+static void check_few_tests(bool freed) {
+    enum { RECEIVES = 500 };
+    long long (*tests_made)(void) = exported("tests_made"), before = tests_made();
+    static int words[RECEIVES];
+    static MPI_Request requests[RECEIVES];
+    static MPI_Status statuses[RECEIVES];
+    for (int i = 0; i < RECEIVES; i++) {
+        words[i] = -1;
+        MPI_Irecv(&words[i], 1, MPI_INT, rank, 0, WORLD, &requests[i]);
+        free_all(freed, &requests[i]);
+    }
+    for (int i = 0; i < RECEIVES; i++) {
+        MPI_Send(&i, 1, MPI_INT, rank, 0, WORLD);
+        if (!freed) {
+            MPI_Testall(RECEIVES, requests, &(int){0}, statuses);
+        }
+    }
+    wait_all(RECEIVES, requests);
+    MPI_Barrier(WORLD);
+    CHECK_LE(tests_made() - before, 20 * RECEIVES);
+    CHECK(tests_made() > before && words[RECEIVES - 1] == RECEIVES - 1);
+}
+
+CASE(freed_receives_are_seldom_tested) { check_few_tests(true); }
+CASE(testall_stops_at_a_pending_receive) { check_few_tests(false); }

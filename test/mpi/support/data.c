@@ -40,6 +40,21 @@ void data_free(Data *data) {
     free(data->mirror);
 }
 
+Data data_view(Data whole, MPI_Datatype type) {
+    whole.count = 1, whole.type = type;
+    return whole;
+}
+
+void make_familiar(MPI_Datatype type) {
+    Data data = data_new(HOST, 1, type, 0);
+    for (int i = 0; i < 300; i++) {
+        MPI_Request request;
+        MPI_Send_init(DATA(data), 0, 0, MPI_COMM_SELF, &request);
+        MPI_Request_free(&request);
+    }
+    data_free(&data);
+}
+
 int bytes_of(int count, MPI_Datatype type) {
     int size;
     MPI_Type_size(type, &size);

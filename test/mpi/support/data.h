@@ -30,6 +30,10 @@ Data data_new(Kind kind, int count, MPI_Datatype type, uint64_t seed);
 // The same bytes, `shift` bytes past that alignment.
 Data data_shifted(Kind kind, int count, MPI_Datatype type, uint64_t seed, int shift);
 void data_free(Data *data);
+// One item of `type` in the memory of `whole`.
+Data data_view(Data whole, MPI_Datatype type);
+// Shows the library a type so often that it decodes it even for host memory. It moves nothing.
+void make_familiar(MPI_Datatype type);
 
 // Updates the mirror as if it had received a message, which may be short, from data_new(..., seed).
 void expect_message(Data *data, int sent_count, MPI_Datatype sent_type, uint64_t seed);

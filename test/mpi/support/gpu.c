@@ -15,7 +15,7 @@ void *driver_symbol(const char *name) {
     }
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!driver) {
-        FAIL("there is no CUDA driver: run under scripts/with-simulated-gpu");
+        FAIL("there is no CUDA driver: run on a GPU node, or use scripts/test in a checkout to simulate one");
     }
     void *symbol = dlsym(driver, name);
     if (!symbol) {

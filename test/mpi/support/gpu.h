@@ -6,6 +6,7 @@
 typedef struct Context *CUcontext;
 typedef struct Stream *CUstream;
 enum { CU_STREAM_NON_BLOCKING = 1, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_INITIALIZED = 3 };
+enum { CUDA_ERROR_UNKNOWN = 999 };
 
 // A CUdeviceptr is declared as a pointer, which is passed in the same way.
 int cuInit(unsigned flags);

@@ -139,3 +139,14 @@ void for_each_shape(void (*check)(Shape shape)) {
         MPI_Type_free(&shapes[i].type);
     }
 }
+
+MPI_Datatype halo_region(int side, int index, bool ghost) {
+    int sizes[3], starts[3];
+    for (int axis = 0, digits = index + (index >= NEIGHBOURS / 2); axis < 3; axis++, digits /= 3) {
+        sizes[axis] = digits % 3 == 1 ? side - 2 : 1;
+        starts[axis] = ghost ? (int[]){side - 1, 1, 0}[digits % 3] : (int[]){1, 1, side - 2}[digits % 3];
+    }
+    MPI_Datatype type;
+    MPI_Type_create_subarray(3, (int[]){side, side, side}, sizes, starts, MPI_ORDER_C, MPI_DOUBLE, &type);
+    return committed(type);
+}

@@ -16,3 +16,7 @@ void for_each_shape(void (*check)(Shape shape));
 MPI_Datatype transpose(int rows, int columns, MPI_Datatype element);
 // A committed list of bytes that no stride describes. It differs for each seed.
 MPI_Datatype ragged(int blocks, int longest, uint64_t seed);
+
+enum { NEIGHBOURS = 26 };
+// Of a cube of doubles: the cells that go to neighbour `index`, or the ghosts that the same message fills.
+MPI_Datatype halo_region(int side, int index, bool ghost);

@@ -10,15 +10,24 @@ use anyhow::{Context, Result};
 use crate::host;
 use crate::mpi::Mpi;
 
-const FLAGS: [&str; 7] = ["-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror"];
+const FLAGS: [&str; 6] = ["-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror"];
 
 /// `test/mpi/NAME.c` with the support code. If `linked`, the library is linked ahead of the MPI.
 pub fn program(mpi: &Mpi, name: &str, linked: bool) -> Result<String> {
-    let mut inputs = vec![object(mpi, &host::path(&format!("test/mpi/{name}.c")), name)?];
+    program_from(mpi, &format!("{name}.c"), linked)
+}
+
+/// As [`program`], from a file of `test/mpi` in C or C++.
+pub fn program_from(mpi: &Mpi, file: &str, linked: bool) -> Result<String> {
+    let name = stem(file);
+    let mut inputs = vec![object(mpi, &host::path(&format!("test/mpi/{file}")), &name)?];
     for source in host::files("test/mpi/support/*.c") {
         inputs.push(object(mpi, &source, &format!("support-{}", stem(&source)))?);
     }
     let mut options = vec!["-pthread", "-ldl"];
+    if is_cpp(file) {
+        inputs.push(cpp_runtime(mpi).context("there is no C++ compiler")?);
+    }
     if linked {
         inputs.push(host::library());
         options.push("-Wl,--no-as-needed");
@@ -30,6 +39,16 @@ pub fn program(mpi: &Mpi, name: &str, linked: bool) -> Result<String> {
 pub fn preload(mpi: &Mpi, source: &str) -> Result<String> {
     let options = ["-shared", "-fPIC", "-pthread", "-ldl"];
     build(mpi, &format!("lib{}.so", stem(source)), &[host::path(source)], &options)
+}
+
+/// The C++ library of the MPI's C compiler, if that compiles C++ too.
+pub fn cpp_runtime(mpi: &Mpi) -> Option<String> {
+    let found = host::stdout_of(mpi.command(&mpi.mpicc[0]).arg("-print-file-name=libstdc++.so")).ok()?;
+    Some(found.trim().to_owned()).filter(|path| Path::new(path).is_absolute())
+}
+
+fn is_cpp(source: &str) -> bool {
+    source.ends_with(".cpp")
 }
 
 fn stem(source: &str) -> String {
@@ -48,6 +67,7 @@ fn build(mpi: &Mpi, file: &str, inputs: &[String], options: &[&str]) -> Result<S
     if_stale(&target, &dependencies, |output| {
         let mut command = mpi.command(&mpi.mpicc[0]);
         command.args(FLAGS).args(includes.map(|folder| format!("-I{folder}")));
+        command.arg(if is_cpp(&inputs[0]) { "-std=gnu++11" } else { "-std=gnu11" });
         // MPICC's own options go last, since they may name libraries.
         command.args(options).args(inputs).args(["-o", output]).args(&mpi.mpicc[1..]);
         host::stdout_of(&mut command).map(drop)

@@ -12,6 +12,7 @@ use crate::{compile, host};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     C,
+    Cpp,
     /// With the binding's name in test/fortran/binding.inc.
     Fortran(&'static str),
     Python,
@@ -25,6 +26,8 @@ impl Language {
     pub fn command(self, mpi: &Mpi, program: &str, linked: bool) -> Result<Runnable> {
         match self {
             Self::C => Ok(Ok(vec![compile::program(mpi, program, linked)?])),
+            Self::Cpp if compile::cpp_runtime(mpi).is_none() => Ok(Err("needs a C++ compiler".into())),
+            Self::Cpp => Ok(Ok(vec![compile::program_from(mpi, &format!("{program}.cpp"), linked)?])),
             Self::Fortran(binding) => fortran(mpi, binding, program, linked),
             Self::Python => python(mpi, program),
         }

@@ -67,6 +67,12 @@ fn trials_on(mpi: &'static Mpi, arguments: &Arguments) -> (Vec<Trial>, Vec<Trial
 
 fn main() -> anyhow::Result<ExitCode> {
     let arguments = Arguments::from_args();
+    for path in [host::path(""), host::library()] {
+        anyhow::ensure!(
+            !path.contains([' ', ':']),
+            "LD_PRELOAD can't hold a space or a colon: move {path:?}"
+        );
+    }
     let (mut trials, mut followers) = (Vec::new(), Vec::new());
     let (found, missing) = Mpi::discover()?;
     for mpi in found.leak() {

@@ -119,7 +119,7 @@ impl Row {
         })
     }
 
-    /// The program is in test/fortran or test/python.
+    /// For a program that is not in C.
     pub fn written_in(self, language: Language) -> Self {
         self.with(|cases| cases.language = language)
     }

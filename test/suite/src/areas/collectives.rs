@@ -109,8 +109,8 @@ pub fn rows() -> Vec<Row> {
         );
     }
     rows.extend(BEHAVIOUR.map(|name| behaviour(name).everywhere()));
-    // On the direct route, the count depends on when each peer arrives.
-    rows.push(behaviour("one_launch_each_way").env("TEMPI_NO_DIRECT="));
+    // On the direct route, the count depends on when each peer arrives: see `direct`.
+    rows.push(behaviour("one_launch_each_way").ordinary());
     rows.push(case("collective_behaviour", "thousands_of_topologies"));
     rows.extend(
         ["cuda_aware_library_keeps_contiguous_buffers", "ordered_after_the_default_stream"]

@@ -24,6 +24,11 @@ pub fn rows() -> Vec<Row> {
     let mut rows = Vec::from(CORNERS.map(|name| corner(name).everywhere()));
     rows.extend(CORNERS.map(|name| Route::Device.force(corner(name))));
     rows.extend(CORNERS.map(|name| corner(name).variant("threaded").threaded()));
+    rows.extend([
+        corner("one_stride_over_two_devices").ranks(1).alone(),
+        corner("receive_count_is_larger_than_its_allocation"),
+        corner("undistributed_axis_over_several_processes").everywhere(),
+    ]);
     rows.push(corner("null_process_in_every_form").everywhere());
     rows.push(Route::Device.force(corner("intercommunicator").variant("uneven").ranks(3)));
     rows.push(corner("sends_to_self").variant("without_a_launcher").without_launcher());

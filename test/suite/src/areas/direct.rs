@@ -61,6 +61,8 @@ fn messages() -> Vec<Row> {
     ];
     let mut rows = Vec::from(short.map(|name| message(name).everywhere()));
     rows.extend(rest.map(message));
+    // Alone, so that the driver has no other hole to fill.
+    rows.push(message("persistent_send_follows_a_reallocated_buffer").alone());
     rows.extend(short.map(|name| message(name).threaded().variant("threaded")));
     rows.extend(short.map(|name| message(name).cuda_aware().variant("cuda_aware")));
     rows
@@ -72,6 +74,7 @@ fn patterns() -> Vec<Row> {
         pattern("steady_halo_is_one_launch").everywhere(),
         pattern("steady_persistent_halo_is_one_launch"),
         pattern("pairs_of_collectives").ranks(3),
+        pattern("alltoallv_is_one_launch_each_way").ranks(3),
         pattern("communicators_with_tickets").everywhere(),
         pattern("communicators_without_tickets").everywhere(),
         pattern("communicators_keep_their_tickets_apart"),
@@ -151,6 +154,7 @@ fn faults() -> Vec<Row> {
     rows.extend(absences.map(|name| fault(name).threaded().variant("threaded")));
     rows.extend(rest.map(fault));
     rows.extend(spoilers.map(|name| fault(name).alone()));
+    rows.push(fault("each_driver_call_fails_in_turn").env("TEMPI_OUTPUT_LEVEL=FATAL").alone());
     rows.push(fault("file_size_is_limited").env_on(1, "TEST_LIMITED=1").alone());
     rows
 }
@@ -169,6 +173,7 @@ fn matching() -> Vec<Row> {
     rows.extend([
         matching("threads_share_one_tag").threaded(),
         matching("any_source_takes_tickets_from_several_ranks").ranks(3),
+        matching("waitall_gives_up_after_a_failure").everywhere(),
         matching("freed_send_outlives_its_sender").alone(),
     ]);
     rows

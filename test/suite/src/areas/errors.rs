@@ -1,9 +1,10 @@
 //! Bad input, and a driver that fails.
 
+use crate::language::Language;
 use crate::route::Route;
 use crate::row::{Row, case};
 
-const BAD_INPUT: [&str; 9] = [
+pub const BAD_INPUT: [&str; 9] = [
     "negative_count",
     "null_type",
     "uncommitted_type",
@@ -25,6 +26,12 @@ pub fn rows() -> Vec<Row> {
         failure("launches_refused").everywhere(),
         failure("pinning_refused"),
         failure("all_memory_exhausted").everywhere(),
+    ]);
+    // A disabled library takes no device memory, and `TEST_CONTROL` keeps the case from making any.
+    let throwing = || case("exceptions", "handler_that_throws").written_in(Language::Cpp).ranks(1);
+    rows.extend([
+        throwing().everywhere(),
+        throwing().variant("disabled").env("TEMPI_DISABLE=").env("TEST_CONTROL=1"),
     ]);
     // Not the device route, where the failures would also strike the MPI's own driver calls.
     for route in [Route::Oneshot, Route::Staged] {

@@ -8,6 +8,7 @@ pub fn rows() -> Vec<Row> {
     );
     rows.extend([
         case("files", "every_form").variant("cuda_aware").cuda_aware(),
+        case("files", "request_advances_beside_a_pending_receive").everywhere(),
         case("files", "short_reads").ranks(1),
         case("files", "large_transfers_use_bounded_staging").ranks(1),
     ]);

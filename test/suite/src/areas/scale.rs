@@ -1,6 +1,7 @@
 //! Very many requests, and very many rounds.
 
 use crate::host;
+use crate::job::Preload;
 use crate::row::{Action, Row, case};
 
 /// A million rounds take minutes on the simulator.
@@ -18,6 +19,9 @@ pub fn rows() -> Vec<Row> {
         patiently(scale("rounds_of_new_types_leave_memory_flat").ranks(1)),
         scale("rounds_of_new_communicators_leave_memory_flat").ranks(1),
     ];
+    let counted = [Preload::Tempi, Preload::Source("test/mpi/preload/count_tests.c")];
+    let few_tests = ["freed_receives_are_seldom_tested", "testall_stops_at_a_pending_receive"];
+    rows.extend(few_tests.map(|name| scale(name).ranks(1).preloads(&counted)));
     if host::flag("TEST_ALL") || !host::simulated() {
         rows.extend(["many_receives_complete_together", "many_sends"].map(scale));
     }
