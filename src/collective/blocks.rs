@@ -69,11 +69,9 @@ fn trip(arguments: &Arguments, comm: &Communicator) -> Trip {
 impl Job<'_> {
     /// Returns whether the buffer was replaced by staging.
     fn stage(&self, stage: &mut Stage) -> Result<bool> {
-        if !Survey::is_needed() {
-            return Ok(false);
-        }
         let mut found = self.find(&mut stage.survey)?;
-        let Some(first) = found.iter().map(|(_, buffer)| buffer).find(|buffer| buffer.gpu().is_some()) else {
+        let Some(first) = found.iter().map(|(_, buffer)| buffer).min_by_key(|buffer| buffer.gpu().is_none())
+        else {
             return Ok(false);
         };
         if self.trip.device_allowed
@@ -100,15 +98,15 @@ impl Job<'_> {
         Ok(true)
     }
 
-    /// The blocks that have bytes, or none if all are in host memory. `Even` blocks are one buffer.
+    /// The blocks that have bytes, or none if the library can have them all. `Even` blocks are one buffer.
     fn find(&self, survey: &mut Survey) -> Result<Vec<(usize, Buffer)>> {
         let side = self.side;
         if side.shape == Shape::Even {
             let whole = side.elements(side.counts.get(0).saturating_mul(self.blocks as i64));
-            return Ok(survey.on_device(whole, self.comm)?.map_or(Vec::new(), |buffer| vec![(0, buffer)]));
+            return Ok(survey.for_message(whole, self.comm)?.map_or(Vec::new(), |buffer| vec![(0, buffer)]));
         }
-        let Some(blocks) = data_blocks(side, self.blocks, self.comm)? else { return Ok(Vec::new()) };
-        let mut on_device = blocks.clone().map(|data| survey.on_device(data, self.comm));
+        let Some(blocks) = data_blocks(side, self.blocks)? else { return Ok(Vec::new()) };
+        let mut on_device = blocks.clone().map(|data| survey.for_message(data, self.comm));
         if on_device.find_map(Result::transpose).transpose()?.is_none() {
             return Ok(Vec::new());
         }
@@ -236,20 +234,14 @@ impl Job<'_> {
 }
 
 /// A buffer's blocks, or `None` if the library will refuse them.
-pub fn data_blocks(
-    side: &Side,
-    blocks: usize,
-    comm: Comm,
-) -> Result<Option<impl Iterator<Item = Data> + Clone>> {
+pub fn data_blocks(side: &Side, blocks: usize) -> Result<Option<impl Iterator<Item = Data> + Clone>> {
     let mut described = (0..blocks).map(|block| (side.counts.get(block), side.datatype(block)));
     // A type needn't be valid where it is not used.
     if described.clone().any(|(count, datatype)| count < 0 || (count > 0 && datatype.is_null())) {
         return Ok(None);
     }
     let extent = match described.find(|(count, _)| *count > 0) {
-        Some((_, datatype)) if side.shape != Shape::W => {
-            datatype::with(datatype, comm, |element| element.extent)?
-        }
+        Some((_, datatype)) if side.shape != Shape::W => datatype.extent()?,
         _ => 1,
     };
     Ok(Some((0..blocks).map(move |block| side.block(block, extent))))

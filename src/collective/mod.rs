@@ -18,7 +18,7 @@ use crate::mpi::collective::{Arguments, Form, Pattern, Shape, Side};
 use crate::mpi::message::request_from;
 use crate::mpi::{Argument, Call, Class, Error, Rank, Result, abi};
 use crate::p2p::cargo;
-use crate::route::Survey;
+use crate::route::{Survey, policy};
 use crate::topology::Communicator;
 use stage::Stage;
 
@@ -79,9 +79,12 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
 #[inline]
 fn is_plainly_on_host(Arguments { send, receive, signature, .. }: &Arguments) -> Result<bool> {
     let mut survey = Survey::default();
-    let mut on_host =
-        |side: &Side| Ok::<_, Error>(side.is_in_place() || survey.is_plainly_on_host(side.elements(1))?);
-    Ok(!Survey::is_needed() || (signature.shape == Shape::Even && on_host(send)? && on_host(receive)?))
+    let mut on_host = |side: &Side| -> Result<bool> {
+        let one_type = side.shape == Shape::Even || (side.shape == Shape::V && !Survey::is_needed());
+        Ok(side.is_in_place() || (one_type && survey.is_plainly_the_librarys(side.elements(1))?))
+    };
+    Ok((!Survey::is_needed() && (signature.pattern.reduces() || !policy::uses_cpu()))
+        || (on_host(send)? && on_host(receive)?))
 }
 
 /// `None` for a call that the library will refuse.

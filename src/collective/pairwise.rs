@@ -76,9 +76,8 @@ fn exchange(
     if form == Form::Persistent && !pmpi!(Barrier_init).exists() {
         return Ok(None);
     }
-    let sent = data_blocks(&arguments.send, share.sent, comm.handle)?;
-    let (Some(sent), Some(received)) = (sent, data_blocks(&arguments.receive, share.received, comm.handle)?)
-    else {
+    let sent = data_blocks(&arguments.send, share.sent)?;
+    let (Some(sent), Some(received)) = (sent, data_blocks(&arguments.receive, share.received)?) else {
         return Ok(None);
     };
     let private = match Private::find(comm.handle)? {

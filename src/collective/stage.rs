@@ -113,7 +113,9 @@ impl Goods {
 
 impl Cargo for Goods {
     fn outbound<'a>(&'a self, legs: &mut Legs<'a>) {
-        self.staged.iter().for_each(|(staging, _)| staging.route.count());
+        self.staged
+            .iter()
+            .for_each(|(staging, items)| staging.count(items.iter().any(|item| item.buffer.gpu().is_some())));
         self.mirrors.iter().for_each(|each| each.mirror.route().count());
         self.in_place.iter().for_each(|_| crate::route::Route::Device.count());
         legs.extend(self.legs(|item| item.load));

@@ -1,8 +1,17 @@
 use std::io;
 
+use parking_lot::Mutex;
+
 const HUGE_PAGE: u64 = 2 << 20;
 /// From this size on, memory is mapped, so that untouched pages cost nothing and freed ones go back.
-const MAPPED: u64 = 128 << 10;
+const MAPPED: u64 = 16 << 10;
+
+/// Fresh pages cost more than a copy into them, so mappings up to this size are used again, up to a total.
+const LARGEST_SPARE: u64 = 16 << 20;
+const MOST_SPARE: u64 = 64 << 20;
+
+/// Their addresses and sizes, the latest last.
+static SPARE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
 
 /// Host memory that lasts until it is dropped, aligned to at least 16 bytes.
 #[derive(Debug)]
@@ -10,17 +19,25 @@ pub struct HostMemory {
     address: u64,
     /// `None` for memory from `malloc`.
     mapping: Option<(u64, u64)>,
+    reusable: bool,
 }
 
 impl HostMemory {
     pub fn new(bytes: u64) -> io::Result<Self> {
         if bytes >= MAPPED {
-            return Self::map(bytes);
+            if bytes > LARGEST_SPARE {
+                return Self::map(bytes);
+            }
+            let (size, mut spare) = (bytes.next_power_of_two(), SPARE.lock());
+            let found = spare.iter().rposition(|mapping| mapping.1 == size).map(|index| spare.remove(index));
+            let mut memory = found.map_or_else(|| Self::map(size), |mapping| Ok(Self::of(mapping)))?;
+            memory.reusable = true;
+            return Ok(memory);
         }
         // SAFETY: malloc has no preconditions.
         match unsafe { libc::malloc(bytes.max(1) as usize) } as u64 {
             0 => Err(io::ErrorKind::OutOfMemory.into()),
-            address => Ok(Self { address, mapping: None }),
+            address => Ok(Self { address, mapping: None, reusable: false }),
         }
     }
 
@@ -40,8 +57,12 @@ impl HostMemory {
             libc::mmap(std::ptr::null_mut(), bytes as usize, access, flags | libc::MAP_NORESERVE, -1, 0)
         } {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            start => Ok(Self { address: start as u64, mapping: Some((start as u64, bytes)) }),
+            start => Ok(Self::of((start as u64, bytes))),
         }
+    }
+
+    fn of(mapping: (u64, u64)) -> Self {
+        Self { address: mapping.0, mapping: Some(mapping), reusable: false }
     }
 
     pub fn address(&self) -> u64 {
@@ -51,6 +72,16 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
+        if self.reusable {
+            let mut spare = SPARE.lock();
+            spare.extend(self.mapping);
+            let mut total: u64 = spare.iter().map(|mapping| mapping.1).sum();
+            while total > MOST_SPARE {
+                total -= spare[0].1;
+                drop(Self::of(spare.remove(0)));
+            }
+            return;
+        }
         // SAFETY: the memory is released the way it was obtained, once.
         unsafe {
             match self.mapping {
@@ -59,6 +90,10 @@ impl Drop for HostMemory {
             }
         }
     }
+}
+
+pub fn release_spare() {
+    SPARE.lock().drain(..).for_each(|mapping| drop(HostMemory::of(mapping)));
 }
 
 /// Asks the kernel, which reports a fault in place of raising one.

@@ -1,23 +1,54 @@
 //! Host memory of our own, and copies between layouts that are both in host memory.
 
+mod blocks;
+mod engine;
+mod loops;
 mod memory;
+#[cfg(test)]
+mod tests;
 
-use crate::layout::Transfer;
+use crate::layout::{Transfer, View};
+use engine::Engine;
+use loops::{BEST, InstructionSet};
+pub use memory::{HostMemory, is_readable, release_spare};
 
-pub use memory::{HostMemory, is_readable};
-
-/// Runs a transfer on the calling thread. Its views describe buffers that the application has lent us, or
-/// our own staging.
+/// Runs a transfer on the calling thread, touching no byte outside it. Its views describe buffers that the
+/// application has lent us, or our own staging.
+#[inline]
 pub fn copy(transfer: Transfer) {
-    let mut done = 0;
-    transfer.from.for_each_block(transfer.bytes, &mut |mut from, bytes| {
-        transfer.to.skipping(done).for_each_block(bytes, &mut |to, bytes| {
-            // SAFETY: both blocks belong to live buffers, which MPI forbids to overlap.
-            unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes as usize) };
-            from += bytes;
-        });
-        done += bytes;
-    });
+    copy_with(&BEST, transfer);
+}
+
+#[inline]
+fn copy_with(set: &InstructionSet, Transfer { from, to, bytes }: Transfer) {
+    let (loops, scattered, packed) = match (from.as_contiguous(), to.as_contiguous()) {
+        _ if bytes == 0 => return,
+        (_, Some(packed)) => (&set.pack, from, packed),
+        (Some(packed), _) => (&set.unpack, to, packed),
+        (None, None) => return copy_in_steps(set, from, to, bytes),
+    };
+    // SAFETY: both sides are live buffers, which MPI forbids to overlap, and `set` is an available one.
+    unsafe {
+        Engine::run(
+            loops,
+            scattered.layout,
+            scattered.origin(),
+            packed,
+            scattered.skip,
+            scattered.skip + bytes,
+        )
+    }
+}
+
+/// Through a buffer that stays in cache.
+fn copy_in_steps(set: &InstructionSet, from: View, to: View, bytes: u64) {
+    let mut between = vec![0u8; bytes.min(256 << 10) as usize];
+    let packed = View::contiguous(between.as_mut_ptr().expose_provenance() as u64);
+    for done in (0..bytes).step_by(between.len()) {
+        let bytes = (bytes - done).min(between.len() as u64);
+        copy_with(set, Transfer { from: from.skipping(done), to: packed, bytes });
+        copy_with(set, Transfer { from: packed, to: to.skipping(done), bytes });
+    }
 }
 
 /// Starts a thread of ours, with every signal blocked so that the application's go where they always did.

@@ -3,12 +3,15 @@
 
 mod decode;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use crate::layout::{Layout, Offset};
-use crate::mpi::attribute::Attribute;
+use crate::mpi::attribute::{self, Attribute};
 use crate::mpi::{Class, Comm, Datatype, Error, Result, abi};
 use crate::report::Counter;
+use crate::serial::Mutex;
 
 /// No machine's memory comes near this, so a larger buffer is a mistake.
 const MOST_BYTES: u64 = 1 << 48;
@@ -20,6 +23,16 @@ pub struct Type {
 }
 
 static CACHE: Attribute<Datatype, Type> = Attribute::new();
+
+/// What we know of each derived type that has been used, which is quicker to find here than on its handle.
+static USED: LazyLock<Mutex<FxHashMap<Datatype, Used>>> = LazyLock::new(Mutex::default);
+
+enum Used {
+    /// The library has moved this many bytes of it, counting each call as some.
+    Undecoded { bytes: u64 },
+    /// Good until the next handle is freed, which the library may do without our seeing it.
+    Decoded { freed: u64, known: Arc<Type> },
+}
 
 /// Predefined types are never freed, so they can be found without asking the library or taking its lock.
 static PREDEFINED: [OnceLock<(Datatype, Type)>; 256] = [const { OnceLock::new() }; 256];
@@ -57,30 +70,71 @@ pub fn is_known_contiguous(datatype: Datatype) -> bool {
 /// Lends `read` the decoded type. One that is not committed raises the library's error on `comm`.
 #[inline]
 pub fn with<T>(datatype: Datatype, comm: Comm, read: impl FnOnce(&Type) -> T) -> Result<T> {
-    let slot = slot(datatype);
-    if let Some((_, known)) = slot.get().filter(|(handle, _)| *handle == datatype) {
-        return Ok(read(known));
+    match slot(datatype).get().filter(|(handle, _)| *handle == datatype) {
+        Some((_, known)) => Ok(read(known)),
+        None => Ok(read(&*remembered(datatype).map_or_else(|| look_up(datatype, comm), Ok)?)),
     }
-    if let Some(known) = CACHE.get(datatype)? {
-        return Ok(read(&known));
+}
+
+/// The decoded type, once the library has moved enough of it to pay for decoding. A type that is made for one
+/// small call is never decoded.
+#[inline]
+pub fn if_worthwhile(datatype: Datatype, count: u64, comm: Comm) -> Result<Option<Arc<Type>>> {
+    // In bytes that the library moves in the same time.
+    const A_CALL: u64 = 4 << 10;
+    const DECODING: u64 = 512 << 10;
+    const AN_ARGUMENT: u64 = 128;
+    if let Some(known) = remembered(datatype) {
+        return Ok(Some(known));
     }
-    datatype.check_committed(comm)?;
-    let contents = datatype.contents()?;
-    let predefined = contents.combiner == abi().combiner_named;
-    let decoded = decode::decode(datatype, contents)?;
-    Counter::TypesDecoded.add();
-    if predefined && slot.set((datatype, decoded.clone())).is_ok() {
-        return Ok(read(&decoded));
+
+    let more = (datatype.size()?.max(0) as u64).saturating_mul(count).saturating_add(A_CALL);
+    let moved = match USED.lock().entry(datatype).or_insert(Used::Undecoded { bytes: 0 }) {
+        Used::Undecoded { bytes } => {
+            *bytes = bytes.saturating_add(more);
+            *bytes
+        }
+        Used::Decoded { .. } => u64::MAX,
+    };
+    let worthwhile = moved >= DECODING && moved - DECODING >= AN_ARGUMENT * datatype.arguments()? as u64;
+    worthwhile.then(|| look_up(datatype, comm)).transpose()
+}
+
+#[inline]
+fn remembered(datatype: Datatype) -> Option<Arc<Type>> {
+    match USED.lock().get(&datatype)? {
+        Used::Decoded { freed, known } if *freed == attribute::freed() => Some(known.clone()),
+        _ => None,
     }
-    Ok(read(&*CACHE.set(datatype, Arc::new(decoded))?))
+}
+
+#[inline(never)]
+fn look_up(datatype: Datatype, comm: Comm) -> Result<Arc<Type>> {
+    let freed = attribute::freed();
+    let known = match CACHE.get(datatype)? {
+        Some(known) => known,
+        None => {
+            datatype.check_committed(comm)?;
+            let contents = datatype.contents()?;
+            let predefined = contents.combiner == abi().combiner_named;
+            let decoded = decode::decode(datatype, contents)?;
+            Counter::TypesDecoded.add();
+            let in_table = predefined && slot(datatype).set((datatype, decoded.clone())).is_ok();
+            if in_table { Arc::new(decoded) } else { CACHE.set(datatype, Arc::new(decoded))? }
+        }
+    };
+    USED.lock().insert(datatype, Used::Decoded { freed, known: known.clone() });
+    Ok(known)
 }
 
 pub fn finalise() {
+    USED.lock().clear();
     CACHE.forget_key();
 }
 
 /// Called before the application frees a datatype.
 #[inline]
 pub fn forget(datatype: Datatype) -> Result<()> {
-    if datatype.is_null() { Ok(()) } else { CACHE.remove(datatype) }
+    let used = USED.lock().remove(&datatype);
+    if matches!(used, Some(Used::Decoded { .. })) { CACHE.remove(datatype) } else { Ok(()) }
 }

@@ -13,7 +13,7 @@ use crate::mpi::abi::Errhandler;
 use crate::mpi::{self, Address, Error, Info, Out, Rank, Result, abi, pmpi};
 use crate::p2p::{self, burst};
 use crate::route::policy;
-use crate::{collective, config, datatype, file, gpu, report, serial, topology};
+use crate::{collective, config, cpu, datatype, file, gpu, report, serial, topology};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
     if wants_bursts() {
@@ -141,5 +141,6 @@ fn finish(call: &Entered, leave: impl FnOnce(&mut Users) -> bool) -> Result<()> 
     topology::finalise();
     mpi::forget_error_codes();
     gpu::release_all();
+    cpu::release_spare();
     result
 }

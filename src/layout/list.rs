@@ -27,6 +27,7 @@ pub struct Part {
 }
 
 impl Body {
+    #[inline]
     pub fn size(&self) -> Bytes {
         self.with_layout(Layout::size)
     }
@@ -56,17 +57,29 @@ impl Part {
     }
 }
 
+/// A block of a list, in a third of the room of a [`Part`].
+#[derive(Debug)]
+pub struct Span {
+    pub offset: i32,
+    pub bytes: u32,
+}
+
 /// At least two parts, the first at offset 0.
 #[derive(Debug)]
 pub struct List {
     pub parts: Vec<Part>,
     pub size: Bytes,
+    /// Every part is a plain block.
+    pub flat: bool,
+    /// Every part has the same body.
+    pub uniform: bool,
     pub(super) blocks: u64,
     pub(super) span: Range<Offset>,
     pub(super) end: Offset,
     pub(super) alignment_bits: u64,
     hash: u64,
     probes: OnceLock<Vec<Offset>>,
+    spans: OnceLock<Option<Box<[Span]>>>,
 }
 
 impl PartialEq for List {
@@ -123,7 +136,31 @@ impl List {
                 alignment_bits |= *offset as u64 | layout.alignment_bits();
             });
         }
-        Self { parts, size, blocks, span, end, alignment_bits, hash, probes: OnceLock::new() }
+        let flat = parts.iter().all(|part| matches!(part.body, Body::Block(_)));
+        let uniform = parts.iter().all(|part| part.body == parts[0].body);
+        Self {
+            parts,
+            size,
+            flat,
+            uniform,
+            blocks,
+            span,
+            end,
+            alignment_bits,
+            hash,
+            probes: OnceLock::new(),
+            spans: OnceLock::new(),
+        }
+    }
+
+    /// `None` unless every part is a block, and all lie within 2 GiB of the first.
+    pub fn spans(&self) -> Option<&[Span]> {
+        let span = |part: &Part| {
+            Some(Span { offset: part.offset.try_into().ok()?, bytes: part.body.size().try_into().ok()? })
+        };
+        self.spans
+            .get_or_init(|| self.flat.then(|| self.parts.iter().map(span).collect()).flatten())
+            .as_deref()
     }
 
     /// The ends of the parts, thinned to about one a granule.

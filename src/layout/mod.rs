@@ -20,7 +20,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use builder::Builder;
-pub use list::{Body, List, Part};
+pub use list::{Body, List, Part, Span};
 
 /// A length, or a position in packed order.
 pub type Bytes = u64;
@@ -66,6 +66,7 @@ impl Layout {
     }
 
     /// `count` copies, `stride` apart.
+    #[inline]
     pub fn repeated(mut self, count: u64, stride: Offset) -> Self {
         if count == 0 || self.is_empty() {
             return Self::block(0);
@@ -119,6 +120,7 @@ impl Layout {
         self.leaves().saturating_mul(each)
     }
 
+    #[inline]
     pub fn mean_block(&self) -> Bytes {
         match &self.leaf {
             Leaf::Block(bytes) => *bytes,
@@ -235,7 +237,8 @@ impl View<'_> {
     }
 
     /// The address of position 0.
-    fn origin(&self) -> u64 {
+    #[inline]
+    pub fn origin(&self) -> u64 {
         self.address.wrapping_add_signed(self.layout.offset)
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::descriptor::{
     GATHER_TILES, Job, Level, MAX_ROUNDS, NESTED, RUNS, SCATTER_TILES, Side, Slot, THREADS, TILE, WORDS,
 };
-use super::{Bytes, Leaf, List, Transfer, View, table};
+use super::{Bytes, Dim, Leaf, List, Transfer, View, table};
 
 const WARPS: u64 = THREADS as u64 / 32;
 /// Threads that a large GPU runs at once. A smaller batch is spread thinly, for the lowest latency.
@@ -186,15 +186,21 @@ fn transposed_row(view: View) -> Option<Bytes> {
     let (&Leaf::Block(block), [inner, outer @ ..]) = (view.layout.leaf(), view.layout.dims()) else {
         return None;
     };
-    if block >= SECTOR || inner.stride.unsigned_abs() < SECTOR {
-        return None;
-    }
     let mut row = block * inner.count;
     for dim in outer {
-        if dim.stride.unsigned_abs() < SECTOR && dim.count >= TILE / 2 {
+        if transposed_dim(block, *inner, *dim) {
             return Some(row);
         }
         row *= dim.count;
     }
     None
+}
+
+/// Whether short blocks lie far apart along `inner`, but side by side along `outer`.
+#[inline]
+pub fn transposed_dim(block: Bytes, inner: Dim, outer: Dim) -> bool {
+    block < SECTOR
+        && inner.stride.unsigned_abs() >= SECTOR
+        && outer.stride.unsigned_abs() < SECTOR
+        && outer.count >= TILE / 2
 }

@@ -70,7 +70,7 @@ impl Encoder {
             return levels.clone();
         }
         let first = &list.parts[0].body;
-        let levels = if list.parts.iter().all(|part| part.body == *first) {
+        let levels = if list.uniform {
             [vec![self.mapped(list, first.size())], self.body(first)].concat()
         } else if let Some(grain) = map_grain(list) {
             vec![self.mapped(list, grain)]
@@ -101,7 +101,7 @@ impl Encoder {
         entries.push(Entry { position, offset: 0 });
         chunks.push(list.parts.len() as u32 - 1);
         let (step, magic) = (self.append(&entries) as i64, self.append(&chunks));
-        if is_flat(list) {
+        if list.flat {
             return Level { size: 0, magic, step, kind: RAGGED, shift };
         }
         let children: Vec<Child> = list.parts.iter().map(|part| self.child(&part.body)).collect();
@@ -120,14 +120,10 @@ impl Encoder {
     }
 }
 
-fn is_flat(list: &List) -> bool {
-    list.parts.iter().all(|part| matches!(part.body, Body::Block(_)))
-}
-
 /// The largest power of two that divides every block, if an offset for each such grain is affordable.
 fn map_grain(list: &List) -> Option<Bytes> {
     let parts = list.parts.len() as u64;
     let grain = 1 << list.parts.iter().fold(0, |bits, part| bits | part.body.size()).trailing_zeros();
     let affordable = list.size / grain <= MAP_ENTRIES.max(MAP_ENTRIES_A_PART * parts);
-    (affordable && list.size / parts < MAP_BLOCK && is_flat(list)).then_some(grain)
+    (affordable && list.size / parts < MAP_BLOCK && list.flat).then_some(grain)
 }

@@ -113,6 +113,11 @@ impl Datatype {
         Ok((combiner, lengths))
     }
 
+    /// How many arguments its constructor took.
+    pub fn arguments(self) -> Result<usize> {
+        self.envelope().map(|(_, lengths)| lengths.iter().sum())
+    }
+
     pub fn is_basic(self) -> Result<bool> {
         self.envelope().map(|(combiner, _)| is_basic(combiner))
     }

@@ -83,7 +83,7 @@ pub fn offer(call: &Call, message: &mut Option<Message>, envelope: Envelope) -> 
     // Only what can't fail in the library is held, and only what has to be packed.
     let packs = |message: &&Message| {
         matches!(message.role, Role::Send(Mode::Standard | Mode::Synchronous))
-            && message.as_it_is.is_none()
+            && message.buffer.gpu().is_some()
             && !(message.buffer.route(message.trip, message.buffer.size()) == Route::Device
                 && message.buffer.suits_library())
     };

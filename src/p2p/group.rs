@@ -64,7 +64,7 @@ fn post(members: &[Member]) -> Result<Vec<Request>> {
 fn run_on_host(name: &'static str, members: &[Member]) -> Result<Option<()>> {
     let mut survey = Survey::default();
     for member in members {
-        if survey.on_device(member.data, member.envelope.comm)?.is_some() || ticket::may_be_awaited() {
+        if survey.for_message(member.data, member.envelope.comm)?.is_some() || ticket::may_be_awaited() {
             return Ok(None);
         }
     }

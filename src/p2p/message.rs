@@ -65,10 +65,10 @@ impl Message {
         Self { role, buffer: buffer.into(), trip: Trip::default(), channel: None, as_it_is: None }
     }
 
-    /// `None` unless it is in device memory.
+    /// `None` unless it is in device memory, or the CPU engine packs it.
     #[inline]
     pub fn on_device(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
-        if Survey::default().is_plainly_on_host(data)? {
+        if Survey::default().is_plainly_the_librarys(data)? {
             return Ok(None);
         }
         Self::survey(role, data, envelope)
@@ -76,7 +76,8 @@ impl Message {
 
     #[inline(never)]
     fn survey(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
-        let buffer = if envelope.is_void() { None } else { Buffer::on_device(data, envelope.comm)? };
+        let buffer =
+            if envelope.is_void() { None } else { Survey::default().for_message(data, envelope.comm)? };
         buffer.map(|buffer| Self::new(role, buffer, envelope)).transpose()
     }
 
@@ -84,7 +85,8 @@ impl Message {
         direct::note_use(&buffer);
         let channel = if role == Role::Receive { Channel::from(envelope) } else { Channel::to(envelope) }?;
         // The library copies a buffered send with the CPU.
-        let device_allowed = policy::cuda_aware() && role != Role::Send(Mode::Buffered);
+        let device_allowed =
+            policy::cuda_aware() && buffer.gpu().is_some() && role != Role::Send(Mode::Buffered);
         let expects_ticket = role == Role::Receive && channel.as_ref().is_some_and(Channel::is_on_node);
         let on_node =
             device_allowed && (expects_ticket || Communicator::of(envelope.comm)?.is_on_node(envelope.peer));
@@ -99,7 +101,7 @@ impl Message {
     pub fn find(role: Role, data: Data, envelope: Envelope) -> Result<Option<Self>> {
         let may_concern_us = node::get().is_some() && (role == Role::Receive || data.count == 0);
         if !may_concern_us
-            && Survey::default().is_plainly_on_host(data)?
+            && Survey::default().is_plainly_the_librarys(data)?
             && !(node::get().is_some() && ticket::is_empty(data))
         {
             return Ok(None);

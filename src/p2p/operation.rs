@@ -14,7 +14,7 @@ use crate::serial::Mutex;
 pub enum Load {
     Nothing,
     /// Only kept alive.
-    Sent(#[expect(dead_code, reason = "held for its staging")] Parcel),
+    Sent(Parcel),
     Received(Parcel),
     Cargo(Arc<dyn Cargo>),
     /// A send by the direct route. The library's request is that of its ticket.
@@ -156,9 +156,8 @@ impl Operation {
         !self.delivered && !matches!(self.load, Load::Sent(_) | Load::Offered(_))
     }
 
-    /// It is tracked only because a ticket could match it.
     pub fn is_in_host_memory(&self) -> bool {
-        matches!(self.load, Load::Expected(..)) && self.gpu().is_none()
+        matches!(&self.load, Load::Sent(parcel) | Load::Received(parcel) | Load::Expected(parcel, _) if parcel.buffer.gpu().is_none())
     }
 
     /// The GPU that a receive is for.

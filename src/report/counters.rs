@@ -14,6 +14,7 @@ counters! {
     Staged = "staged",
     Device = "device",
     Direct = "direct",
+    Host = "host",
     KernelLaunches = "kernel_launches",
     DeviceAllocations = "device_allocations",
     PinnedAllocations = "pinned_allocations",

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::policy;
+use super::{model, policy};
+use crate::datatype::Type;
 use crate::gpu::{self, Allocation, Gpu};
 use crate::layout::{Builder, Bytes, GRANULE, Layout, Offset, View};
 use crate::mpi::{Comm, Data, Error, Result, abi};
@@ -82,7 +83,8 @@ impl Buffer {
 
     /// Whether [`Self::is_as_it_was`] can tell.
     pub fn is_quick_to_check(&self) -> bool {
-        self.plain_allocation().is_some() || (matches!(self.home, Home::Host) && self.layout.is_contiguous())
+        self.plain_allocation().is_some()
+            || (matches!(self.home, Home::Host) && (self.layout.is_contiguous() || !Survey::is_needed()))
     }
 
     /// Whether the same memory is still at its address.
@@ -91,6 +93,7 @@ impl Buffer {
         let first = self.address.wrapping_add_signed(self.layout.offset());
         match &self.home {
             Home::Device { allocation, .. } => allocation.is_at(first),
+            _ if !self.layout.is_contiguous() => !Survey::is_needed(),
             _ => self.layout.is_empty() || gpu::find_allocation(first).is_ok_and(|found| found.is_none()),
         }
     }
@@ -135,9 +138,48 @@ impl Survey {
         Ok(self.anywhere(data, comm)?.filter(|buffer| !matches!(buffer.home, Home::Host)))
     }
 
+    /// As [`Self::on_device`], but also host memory that the CPU engine sends sooner than the library would.
+    #[inline]
+    pub fn for_message(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {
+        if !policy::uses_cpu() {
+            return self.on_device(data, comm);
+        }
+        let found = match Self::is_needed() {
+            true if self.is_plainly_on_host(data)? => None,
+            true => self.anywhere(data, comm)?,
+            false => match Self::host_type(data, comm)? {
+                Some(element) => Some(Buffer::on_host(data.address.0, element.repeated(data.count as u64)?)),
+                None => None,
+            },
+        };
+        let is_null = |buffer: &Buffer| buffer.address == 0 && buffer.layout.span().start == 0;
+        Ok(found.filter(|buffer| {
+            buffer.gpu().is_some() || (model::engine_sends(&buffer.layout) && !is_null(buffer))
+        }))
+    }
+
+    /// Where all memory is host memory: the buffer's type, if the CPU engine might gain from it.
+    #[inline]
+    pub fn host_type(data: Data, comm: Comm) -> Result<Option<Arc<Type>>> {
+        let refused = data.count <= 0 || data.datatype.is_null() || comm.is_null();
+        if !policy::uses_cpu() || datatype::is_known_contiguous(data.datatype) || refused {
+            return Ok(None);
+        }
+        // What we can't make sense of is still the library's to move.
+        datatype::if_worthwhile(data.datatype, data.count as u64, comm)
+            .or_else(|error| if matches!(error, Error::Fault(_)) { Ok(None) } else { Err(error) })
+    }
+
+    /// Whether it is contiguous host memory, or host memory that the CPU engine may not have.
+    #[inline]
+    pub fn is_plainly_the_librarys(&mut self, data: Data) -> Result<bool> {
+        Ok((!policy::uses_cpu() || datatype::is_known_contiguous(data.datatype))
+            && self.is_plainly_on_host(data)?)
+    }
+
     /// Most host buffers are of a predefined type, and are told from one address.
     #[inline]
-    pub fn is_plainly_on_host(&mut self, data: Data) -> Result<bool> {
+    fn is_plainly_on_host(&mut self, data: Data) -> Result<bool> {
         Ok(!Self::is_needed()
             || (datatype::is_known_contiguous(data.datatype)
                 && self.allocation_at(data.address.0, 0)?.is_none()))

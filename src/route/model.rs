@@ -3,7 +3,7 @@
 //! The figures are those of an H100 on PCIe 5; `docs/performance.md` has the measurements.
 
 use super::Route;
-use crate::layout::Bytes;
+use crate::layout::{Bytes, Layout};
 
 /// A cost that grows with the bytes moved.
 struct Link {
@@ -39,6 +39,23 @@ pub fn suits_remote_reads(bytes: Bytes, block: Bytes) -> bool {
     const BETWEEN_GPUS: Link = Link { latency: 0.0, bytes_per_us: 100_000.0 };
     let wasted = bytes / block * block.next_multiple_of(LINE) - bytes / block * block;
     BETWEEN_GPUS.time(wasted) < KERNEL_ON_DEVICE.time(bytes)
+}
+
+/// Whether the CPU engine packs this sooner than the library, which copies long blocks as well as we do.
+#[inline]
+pub fn engine_packs(layout: &Layout) -> bool {
+    const LONG_BLOCK: Bytes = 2048;
+    !layout.is_contiguous() && layout.mean_block() < LONG_BLOCK
+}
+
+/// Whether a message is quicker packed by the CPU engine. That takes one more copy on each side, and the
+/// library would pack a long message while the receiver unpacks it.
+#[inline]
+pub fn engine_sends(layout: &Layout) -> bool {
+    const LONG_BLOCK: Bytes = 64;
+    const FEWEST_BLOCKS: u64 = 128;
+    const LONG_MESSAGE: Bytes = 1 << 20;
+    layout.mean_block() <= LONG_BLOCK && layout.blocks() >= FEWEST_BLOCKS && layout.size() <= LONG_MESSAGE
 }
 
 pub struct Shape {

@@ -4,12 +4,13 @@
 
 use std::ffi::c_int;
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Survey};
 use super::staging::Spot;
-use super::{Direction, Leg, Mirror, carry, policy};
-use crate::gpu;
-use crate::layout::{Bytes, Layout};
+use super::{Direction, Leg, Mirror, carry, model, policy};
+use crate::layout::{Bytes, Layout, Transfer, View};
 use crate::mpi::{Address, Argument, Call, Class, Comm, Data, Error, Result, abi};
+use crate::report::Counter;
+use crate::{config, cpu, gpu};
 
 /// From this size on, the driver's own copy to pageable memory beats a detour through a pinned slab.
 const DRIVER_COPIES: Bytes = 1 << 20;
@@ -32,7 +33,47 @@ pub struct Packing {
 }
 
 impl Packing {
+    #[inline]
     pub fn run(self, call: &Call, position: &mut i64) -> Result<()> {
+        if let Format::Native(comm) = self.format
+            && !Survey::is_needed()
+            && self.size <= c_int::MAX.into()
+        {
+            if let Some(element) = Survey::host_type(self.data, comm)? {
+                // One element needs no layout of its own, which for a small one is much of the time.
+                let many =
+                    (self.data.count > 1).then(|| element.repeated(self.data.count as u64)).transpose()?;
+                if self.by_engine(many.as_ref().unwrap_or(&element.layout), position) {
+                    return Ok(());
+                }
+            }
+            return self.by_library(call, position);
+        }
+        self.run_anywhere(call, position)
+    }
+
+    /// For host memory on both sides. Returns whether the CPU engine took the call.
+    #[inline]
+    fn by_engine(&self, layout: &Layout, position: &mut i64) -> bool {
+        let (Self { data, packed, size, .. }, bytes) = (self, layout.size());
+        // Bad arguments are the library's to report, and so is MPI_BOTTOM, which MPICH 4.0 refuses.
+        let valid = *position >= 0
+            && size.saturating_sub(*position) >= bytes as i64
+            && data.address.0 != 0
+            && packed.0 != 0;
+        let ours = valid && policy::uses_cpu() && !config::get().no_pack && model::engine_packs(layout);
+        if ours {
+            let from = View { layout, address: data.address.0, skip: 0 };
+            let pack = Transfer { from, to: View::contiguous(packed.0 + *position as u64), bytes };
+            cpu::copy(if self.direction == Direction::Pack { pack } else { pack.reversed() });
+            Counter::Host.add();
+            *position += bytes as i64;
+        }
+        ours
+    }
+
+    #[inline(never)]
+    fn run_anywhere(self, call: &Call, position: &mut i64) -> Result<()> {
         let native = matches!(self.format, Format::Native(_));
         let too_large = native && !call.takes_large_counts() && self.size > c_int::MAX.into();
         let ours =
@@ -49,7 +90,11 @@ impl Packing {
         let window = room.min(buffer.size() * if native { 1 } else { 2 });
         let packed = Buffer::new(self.packed.0.wrapping_add_signed(*position), Layout::block(window))?;
         if buffer.gpu().is_none() && packed.gpu().is_none() && !too_large {
-            return self.by_library(call, position);
+            return if native && self.by_engine(&buffer.layout, position) {
+                Ok(())
+            } else {
+                self.by_library(call, position)
+            };
         }
         if *position < 0 {
             return Err(Error::new(Class::Argument, format!("the position is negative ({position})")));
@@ -69,6 +114,7 @@ impl Packing {
         }
     }
 
+    #[inline]
     fn by_library(self, call: &Call, position: &mut i64) -> Result<()> {
         let (packed, size, position) = (self.packed.word(), self.size.word(), position.word());
         self.data.fitted(call, |[address, count, datatype]| {

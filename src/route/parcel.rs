@@ -49,7 +49,8 @@ impl Buffer {
 
     /// The route for `bytes` bytes that are laid out as this buffer is.
     pub fn route(&self, trip: Trip, bytes: Bytes) -> Route {
-        let (Some(policy), shape) = (policy::get(), self.shape(bytes)) else { return Route::Staged };
+        let Some(policy) = policy::get().filter(|_| self.gpu().is_some()) else { return Route::Staged };
+        let shape = self.shape(bytes);
         let device = trip.device_allowed
             && self.is_all_on(self.gpu())
             && self.gpu().is_some_and(|gpu| gpu.is_current());
@@ -93,9 +94,9 @@ impl Parcel {
     /// Counts it under its route.
     pub fn count(&self) {
         match &self.wire {
-            Wire::Staged(staging) if self.buffer.gpu().is_some() => staging.route.count(),
+            Wire::Staged(staging) => staging.count(self.buffer.gpu().is_some()),
             Wire::InPlace => Route::Device.count(),
-            _ => {}
+            Wire::AsItIs(_) => {}
         }
     }
 

@@ -8,6 +8,8 @@ use crate::mpi::{self, Datatype, Result};
 
 pub struct Policy {
     pub cuda_aware: bool,
+    /// The CPU engine may take host memory from the library.
+    pub host: bool,
     pub datatype: Preference,
     pub contiguous: Preference,
     /// `MPI_Pack` and `MPI_Unpack` are the library's.
@@ -18,10 +20,15 @@ pub struct Policy {
 
 static POLICY: OnceLock<Policy> = OnceLock::new();
 
-/// `None` while we leave all memory to the library: before MPI starts, when disabled, or with no driver.
+/// `None` while we leave all memory to the library: before MPI starts, when disabled, or with nothing to do.
 #[inline]
 pub fn get() -> Option<&'static Policy> {
     POLICY.get()
+}
+
+#[inline]
+pub fn uses_cpu() -> bool {
+    get().is_some_and(|policy| policy.host)
 }
 
 pub fn cuda_aware() -> bool {
@@ -33,7 +40,7 @@ pub fn allows_direct() -> bool {
     let automatic = |policy: &Policy| {
         policy.datatype == Preference::Auto && policy.contiguous == Preference::Auto && !policy.leave_derived
     };
-    !config::get().no_direct && get().is_some_and(automatic)
+    !config::get().no_direct && gpu::has_driver() && get().is_some_and(automatic)
 }
 
 /// Whether a CUDA-aware library is given contiguous device memory.
@@ -62,12 +69,13 @@ pub fn settle() -> Vec<String> {
     let refused = device && !if_aware(device, "TEMPI_DATATYPE_DEVICE");
     let policy = Policy {
         cuda_aware,
+        host: !config.no_host && !config.no_type_commit,
         datatype: if refused { Preference::Auto } else { config.datatype },
         contiguous: config.contiguous,
         leave_pack: if_aware(config.no_pack, "TEMPI_NO_PACK"),
         leave_derived: if_aware(config.no_type_commit, "TEMPI_NO_TYPE_COMMIT"),
     };
-    if gpu::has_driver() {
+    if gpu::has_driver() || policy.host {
         let _ = POLICY.set(policy);
     }
     complaints

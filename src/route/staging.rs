@@ -74,6 +74,7 @@ impl Staging {
                 let route = if route == Route::Staged { route } else { Route::OneShot };
                 return Ok(Self { memory: Memory::Slab(lease), route });
             }
+            Counter::PageableAllocations.add();
         }
         Ok(Self { memory: Memory::Pageable(host_memory(bytes)?), route: Route::Staged })
     }
@@ -81,6 +82,11 @@ impl Staging {
     /// `None` past the cap.
     pub fn on_device(gpu: &Arc<Gpu>, bytes: Bytes) -> Option<Self> {
         Some(Self { memory: Memory::Slab(gpu.lease_device(bytes)?), route: Route::Device })
+    }
+
+    /// Counts a buffer under its route.
+    pub fn count(&self, on_gpu: bool) {
+        if on_gpu { self.route.count() } else { Counter::Host.add() }
     }
 
     pub fn spot(&self) -> Spot<'_> {
@@ -100,7 +106,6 @@ impl Staging {
 }
 
 pub fn host_memory(bytes: Bytes) -> Result<HostMemory> {
-    Counter::PageableAllocations.add();
     HostMemory::new(bytes).map_err(|cause| {
         Error::new(Class::NoMemory, format!("can't allocate {bytes} bytes of host staging: {cause}"))
     })
