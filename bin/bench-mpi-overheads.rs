@@ -64,7 +64,7 @@ fn first_use(session: &Session, report: &mut Report, name: &str, layouts: usize)
     });
     let floor = Contender::new("known-type", &to, || {
         mpi.short_lived_type(Entry::Library, theirs.next().unwrap_or(2), None)?;
-        mpi.pack(&known, packed)
+        mpi.pack(Entry::Application, &known, packed)
     });
     report.time(&case, Some(subject), vec![floor])
 }

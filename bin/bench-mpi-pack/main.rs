@@ -8,6 +8,7 @@ use clap::{Parser, ValueEnum};
 use common::buffer::{Buffer, Output, payload};
 use common::catalogue;
 use common::floor::{self, Direction, Job};
+use common::mpi::Entry;
 use common::probe::BlockCost;
 use common::report::{Case, Report};
 use common::session::{Options, Session};
@@ -37,6 +38,8 @@ enum Set {
     /// Other faces, odd sizes, more transposes, tiny and large shapes
     Others,
     All,
+    /// Vectors, boxes, lists and transposes of seeded random sizes, from 64 bytes up
+    Random,
 }
 
 fn main() -> ExitCode {
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         let shapes = match arguments.set {
             Set::Targets => catalogue::targets(),
             Set::Others => catalogue::others(),
+            Set::Random => catalogue::random(),
             Set::All => catalogue::targets().into_iter().chain(catalogue::others()).collect(),
         };
         let bench =
@@ -83,15 +87,22 @@ impl Bench<'_> {
     fn time(&self, report: &mut Report, shape: &Shape, job: Job, outputs: &[Output]) -> Result<()> {
         let mpi = &self.session.mpi;
         let (message, packed) = (shape.message(mpi, job.scattered)?, job.packed.at(0));
-        let (operation, subject) = match job.direction {
-            Direction::Pack => ("pack", Contender::new("MPI", outputs, || mpi.pack(&message, packed))),
-            Direction::Unpack => ("unpack", Contender::new("MPI", outputs, || mpi.unpack(packed, &message))),
+        let (operation, direction) =
+            (if job.direction == Direction::Pack { "pack" } else { "unpack" }, job.direction);
+        let message = &message;
+        let through = |name, entry| {
+            Contender::new(name, outputs, move || match direction {
+                Direction::Pack => mpi.pack(entry, message, packed),
+                Direction::Unpack => mpi.unpack(entry, packed, message),
+            })
         };
+        let subject = through("MPI", Entry::Application);
         let mut floors = floor::variants(self.session.device(), shape, job)?;
         if !self.all_floors {
             floors = vec![floor::fastest(floors)?];
         }
-        let floors = floors.into_iter().map(|floor| Contender { outputs, ..floor }).collect();
+        let library = self.session.device().is_none().then(|| through("library", Entry::Library));
+        let floors = floors.into_iter().map(|floor| Contender { outputs, ..floor }).chain(library).collect();
         let blocks = shape.count_blocks();
         let case = Case { name: &shape.name, operation, bytes: shape.bytes(), blocks, legs: 1 };
         report.time(&case, (!self.cost.is_hopeless(blocks)).then_some(subject), floors)

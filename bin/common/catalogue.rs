@@ -59,6 +59,38 @@ pub fn others() -> Vec<Shape> {
     ]
 }
 
+/// Shapes that nothing was tuned to.
+pub fn random() -> Vec<Shape> {
+    let mut random = Rng::with_seed(3);
+    let mut about = |least: usize, bits: u32| {
+        let top = least << random.u32(1..=bits);
+        random.usize(top / 2..top)
+    };
+    let mut shapes = vec![Shape::vector(64, 8, 32), Shape::vector(64, 32, 100)];
+    for _ in 0..12 {
+        let block = about(1, 11);
+        shapes.push(Shape::vector(
+            block * about(2, 15).min(8 * MIB / block).max(64 / block + 1),
+            block,
+            (block + about(1, 10)) as isize,
+        ));
+    }
+    for index in 0..4 {
+        let axes = [(); 3]
+            .map(|()| (about(2, 6), about(1, 5)))
+            .map(|(part, rest)| Axis { size: part + rest, part: rest / 2..rest / 2 + part });
+        shapes.push(Shape::subarray(&format!("box-{index}"), axes.into(), Scalar::Double));
+        let (count, sides) = (about(8, 12), [about(8, 7), about(8, 7)]);
+        shapes.push(if index % 2 == 0 {
+            triples(&format!("triples-{count}"), count)
+        } else {
+            ragged(&format!("ragged-{count}"), count)
+        });
+        shapes.push(Shape::transpose(&format!("transpose-{}x{}", sides[0], sides[1]), &sides, Scalar::Float));
+    }
+    shapes
+}
+
 /// Three layers of a 256³ cube of doubles with three ghost layers. The x axis is the contiguous one.
 pub fn face(normal: char) -> Shape {
     Shape::subarray(&format!("face-{normal}"), face_axes(256, normal), Scalar::Double)

@@ -1,6 +1,7 @@
 //! Predicts which cases are hopeless: some libraries move device data with one driver call a block.
 
 use super::buffer::{Buffer, Place};
+use super::mpi::Entry;
 use super::mpi::{Exchange, Message, Transfer};
 use super::session::Session;
 use super::shape::Shape;
@@ -18,7 +19,7 @@ pub struct BlockCost {
 
 impl BlockCost {
     pub fn of_packing(session: &Session) -> Result<Self> {
-        Self::measure(session, |from, _, packed| session.mpi.pack(from, packed))
+        Self::measure(session, |from, _, packed| session.mpi.pack(Entry::Application, from, packed))
     }
 
     /// Each rank sends to the next while it receives from the one before.

@@ -14,8 +14,6 @@ pub trait Mover {
 pub struct Exact<const N: usize>;
 /// From `N` to twice that.
 pub struct Pair<const N: usize>;
-/// At least `N`, which is at least 64.
-pub struct Words<const N: usize>;
 pub struct Long;
 /// Any length but 0.
 pub struct Any;
@@ -38,18 +36,6 @@ movers! {
         copy_nonoverlapping(from, to, N);
         copy_nonoverlapping(from.add(bytes - N), to.add(bytes - N), N);
     };
-    [const N: usize] Words<N>: |from, to, bytes| {
-        // Aligned stores, between an unaligned first word and last.
-        copy_nonoverlapping(from, to, 64);
-        let mut done = 64 - to.addr() % 64;
-        while done + N < bytes {
-        copy_nonoverlapping(from.add(done), to.add(done), N);
-        // Or the compiler would turn the loop back into a call.
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        done += N;
-        }
-        copy_nonoverlapping(from.add(bytes - N), to.add(bytes - N), N);
-    };
     [] Long: |from, to, bytes| copy_nonoverlapping(from, to, bytes);
     [] Any: |from, to, bytes| match bytes {
         17.. => Long::copy(from, to, bytes),
@@ -65,9 +51,9 @@ macro_rules! with_mover {
     ($bytes:expr, $mover:ident => $body:expr) => {{
         use $crate::cpu::blocks::*;
         with_mover!(@match $bytes, $mover, $body,
-            1 => Exact<1>, 2 => Exact<2>, 4 => Exact<4>, 8 => Exact<8>, 16 => Exact<16>, 32 => Exact<32>,
-            3 => Pair<2>, 5..8 => Pair<4>, 9..16 => Pair<8>, 17..32 => Pair<16>, 33..=64 => Pair<32>,
-            65..=128 => Pair<64>, 129..=256 => Pair<128>, 257..2048 => Words<64>, _ => Long)
+            1 => Exact<1>, 2 => Exact<2>, 4 => Exact<4>, 8 => Exact<8>, 12 => Exact<12>, 16 => Exact<16>, 24 => Exact<24>, 32 => Exact<32>,
+            3 => Pair<2>, 5..8 => Pair<4>, 9..=15 => Pair<8>, 17..32 => Pair<16>, 33..=64 => Pair<32>,
+            65..=128 => Pair<64>,   _ => Long)
     }};
     (@match $bytes:expr, $mover:ident, $body:expr, $($sizes:pat => $type:ty),*) => {
         match $bytes {

@@ -6,8 +6,8 @@ use crate::layout::{Body, Dim, Layout, Leaf, List};
 
 /// A layout whose blocks touch more memory than this is likely not in the nearest caches.
 const CACHED: u64 = 256 << 10;
-/// Records of up to this many fields are copied a field at a time, in groups that fit the first cache.
-const MOST_FIELDS: usize = 32;
+/// Records of up to this size are copied a field at a time, in groups that fit the first cache.
+const LARGEST_RECORD: u64 = 256;
 const GROUP_BYTES: usize = 8 << 10;
 
 pub struct Engine<'a> {
@@ -49,15 +49,20 @@ impl<'a> Engine<'a> {
     ///
     /// # Safety
     /// Those bytes must be valid on both sides, and the loops ones that this processor can run.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(loops: &'a Loops, layout: &Layout, origin: u64, packed: u64, start: u64, end: u64) {
         let engine = Self { loops, far: end - start > CACHED / 64 * layout.mean_block().min(64) };
         let at = At { scattered: origin as *mut u8, packed: packed.wrapping_sub(start) as *mut u8 };
-        engine.range(layout.dims(), layout.leaf(), at, start as usize, end as usize);
+        match (layout.dims(), layout.leaf()) {
+            // The commonest case, in which a small call is mostly overhead.
+            (&[Dim { count, stride }], &Leaf::Block(bytes)) if end - start == count * bytes => {
+                engine.rows(alone(at.row(bytes as usize, count as usize, stride as isize, bytes as usize)))
+            }
+            (dims, leaf) => engine.range(dims, leaf, at, start as usize, end as usize),
+        }
     }
 
     /// A partial element at either end, and whole ones between.
-    #[inline]
     fn range(&self, dims: &[Dim], leaf: &Leaf, at: At, start: usize, end: usize) {
         let Some((outer, inner)) = dims.split_last() else {
             return match leaf {
@@ -104,7 +109,7 @@ impl<'a> Engine<'a> {
                 self.rows(Rows { row, count, stride, pitch: each });
             }
             ([], Leaf::List(list))
-                if list.flat && list.parts.len() <= MOST_FIELDS && count >= list.parts.len() =>
+                if list.flat && list.size <= LARGEST_RECORD && count >= list.parts.len() =>
             {
                 self.records(list, at, count, stride);
             }
@@ -148,6 +153,11 @@ impl<'a> Engine<'a> {
         let below =
             at.plus(down as isize * stride, down * pitch).row(row.bytes, across, row.stride, row.pitch);
         self.rows(Rows { row: below, count: if across > 0 { count - down } else { 0 }, ..rows });
+        if !self.far {
+            let right = at.plus(across as isize * row.stride, across * row.pitch);
+            return self
+                .rows(Rows { row: right.row(row.bytes, row.count - across, row.stride, row.pitch), ..rows });
+        }
         // A few columns at a time, so that their lines stay in cache from one row to the next.
         const COLUMNS: usize = 8;
         for left in (across..row.count).step_by(COLUMNS) {
@@ -162,7 +172,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn rows(&self, rows: Rows) {
         // SAFETY: see `run`.
         unsafe { (self.loops.rows)(rows, self.far) }

@@ -42,56 +42,70 @@ unsafe fn block<M: Mover, const PACK: bool>(scattered: *mut u8, packed: *mut u8,
     unsafe { if PACK { M::copy(scattered, packed, bytes) } else { M::copy(packed, scattered, bytes) } }
 }
 
-/// Copies a row as `STREAMS` interleaved parts, or with `STREAMS` blocks at a time if `adjacent`.
 #[inline(always)]
-unsafe fn row_of<M: Mover, const PACK: bool>(row: Row, adjacent: bool) {
-    let each = row.count / STREAMS;
-    let (apart, step) = if adjacent { (1, STREAMS) } else { (each, 1) };
-    let at = |index: usize| {
-        (
-            row.scattered.wrapping_offset(index as isize * row.stride),
-            row.packed.wrapping_add(index * row.pitch),
-        )
-    };
-    let (stride, pitch) = (apart as isize * row.stride, apart * row.pitch);
+unsafe fn row_of<M: Mover, const PACK: bool>(
+    Row { mut scattered, mut packed, bytes, count, stride, pitch }: Row,
+) {
+    for _ in 0..count {
+        // SAFETY: see the module.
+        unsafe { block::<M, PACK>(scattered, packed, bytes) };
+        (scattered, packed) = (scattered.wrapping_offset(stride), packed.wrapping_add(pitch));
+    }
+}
+
+impl Row {
+    #[inline(always)]
+    fn plus(self, offset: isize, position: usize) -> Self {
+        Self {
+            scattered: self.scattered.wrapping_offset(offset),
+            packed: self.packed.wrapping_add(position),
+            ..self
+        }
+    }
+}
+
+/// For a row that is not in cache.
+#[inline(always)]
+unsafe fn far_row_of<M: Mover, const PACK: bool>(row: Row) {
+    let at = |index: usize| row.plus(index as isize * row.stride, index * row.pitch);
     // SAFETY: see the module.
     unsafe {
-        for (scattered, packed) in (0..each).map(|index| at(index * step)) {
-            for stream in 0..STREAMS {
-                block::<M, PACK>(
-                    scattered.wrapping_offset(stream as isize * stride),
-                    packed.wrapping_add(stream * pitch),
-                    row.bytes,
+        // Blocks at such strides share a few cache sets, and the processor's own prefetching does poorly.
+        if row.stride % 256 == 0 {
+            for Row { scattered, packed, .. } in (0..row.count).map(at) {
+                prefetch(
+                    scattered.wrapping_offset(if PACK { AHEAD } else { AHEAD / 4 } as isize * row.stride),
                 );
+                block::<M, PACK>(scattered, packed, row.bytes);
             }
+            return;
         }
-        (each * STREAMS..row.count)
-            .map(at)
-            .for_each(|(scattered, packed)| block::<M, PACK>(scattered, packed, row.bytes));
+        let each = row.count / STREAMS;
+        for index in 0..each {
+            row_of::<M, PACK>(Row {
+                count: STREAMS,
+                stride: each as isize * row.stride,
+                pitch: each * row.pitch,
+                ..at(index)
+            });
+        }
+        row_of::<M, PACK>(Row { count: row.count % STREAMS, ..at(each * STREAMS) });
     }
 }
 
 #[inline(always)]
 unsafe fn rows_of<M: Mover, const PACK: bool>(Rows { row, count, stride, pitch }: Rows, far: bool) {
-    // Blocks at such strides share a few cache sets, and the processor's own prefetching does poorly.
-    let prefetches = far && PACK && row.bytes <= LINE && row.stride % 256 == 0;
-    let adjacent = !far || row.count < 16 * STREAMS || row.bytes > LINE;
-    for index in 0..count {
-        let row = Row {
-            scattered: row.scattered.wrapping_offset(index as isize * stride),
-            packed: row.packed.wrapping_add(index * pitch),
-            ..row
-        };
-        if !prefetches {
-            // SAFETY: see the module.
-            unsafe { row_of::<M, PACK>(row, adjacent) };
-            continue;
-        }
-        for index in 0..row.count {
-            let scattered = row.scattered.wrapping_offset(index as isize * row.stride);
-            prefetch(scattered.wrapping_offset(AHEAD as isize * row.stride));
-            // SAFETY: see the module.
-            unsafe { block::<M, PACK>(scattered, row.packed.wrapping_add(index * row.pitch), row.bytes) };
+    let rows = (0..count).map(|index| row.plus(index as isize * stride, index * pitch));
+    // SAFETY: see the module.
+    unsafe {
+        if far && row.count >= 16 * STREAMS && row.bytes <= LINE && row.stride.unsigned_abs() >= 16 {
+            for row in rows {
+                far_row_of::<M, PACK>(row);
+            }
+        } else {
+            for row in rows {
+                row_of::<M, PACK>(row);
+            }
         }
     }
 }
@@ -102,10 +116,52 @@ unsafe fn rows<const PACK: bool>(rows: Rows, far: bool) {
     with_mover!(rows.row.bytes, M => unsafe { rows_of::<M, PACK>(rows, far) })
 }
 
+/// Transposes one square, given its lines on both sides.
+#[inline(always)]
+unsafe fn turn<T: Copy, const N: usize>(
+    from: impl Fn(usize) -> *mut [T; N],
+    to: impl Fn(usize) -> *mut [T; N],
+) {
+    #[cfg(target_arch = "x86_64")]
+    if let size @ (4 | 8) = size_of::<T>() {
+        use std::arch::x86_64::*;
+        let lanes = 16 / size;
+        for (across, down) in
+            (0..N / lanes * (N / lanes)).map(|index| (index / (N / lanes), index % (N / lanes)))
+        {
+            // SAFETY: see the module. Every x86-64 processor has these instructions.
+            unsafe {
+                let load =
+                    |line: usize| _mm_loadu_si128(from(down * lanes + line).cast::<__m128i>().add(across));
+                let store = |line: usize, value| {
+                    _mm_storeu_si128(to(across * lanes + line).cast::<__m128i>().add(down), value)
+                };
+                let store_pair = |line: usize, a, b| {
+                    store(line, _mm_unpacklo_epi64(a, b));
+                    store(line + 1, _mm_unpackhi_epi64(a, b));
+                };
+                if size == 8 {
+                    store_pair(0, load(0), load(1));
+                } else {
+                    let [a, b, c, d] = [0, 1, 2, 3].map(load);
+                    store_pair(0, _mm_unpacklo_epi32(a, b), _mm_unpacklo_epi32(c, d));
+                    store_pair(2, _mm_unpackhi_epi32(a, b), _mm_unpackhi_epi32(c, d));
+                }
+            }
+        }
+        return;
+    }
+    // SAFETY: see the module.
+    unsafe {
+        let square: [[T; N]; N] = std::array::from_fn(|index| from(index).read_unaligned());
+        (0..N).for_each(|index| to(index).write_unaligned(std::array::from_fn(|other| square[other][index])));
+    }
+}
+
 /// Whole squares of `N` elements of type `T`, read and written a line at a time. The rows are adjacent in
 /// `scattered`, and each is contiguous in `packed`.
 #[inline(always)]
-unsafe fn squares<T: Copy + Default, const N: usize, const PACK: bool>(Rows { row, count, pitch, .. }: Rows) {
+unsafe fn squares<T: Copy, const N: usize, const PACK: bool>(Rows { row, count, pitch, .. }: Rows) {
     let size = size_of::<T>();
     for top in (0..count).step_by(TILE) {
         for left in (0..row.count).step_by(N) {
@@ -122,10 +178,7 @@ unsafe fn squares<T: Copy + Default, const N: usize, const PACK: bool>(Rows { ro
                 (0..N).for_each(|index| prefetch(line(scattered, index + 2 * N).cast()));
                 // SAFETY: see the module.
                 unsafe {
-                    let square: [[T; N]; N] = std::array::from_fn(|index| line(from, index).read_unaligned());
-                    (0..N).for_each(|index| {
-                        line(to, index).write_unaligned(std::array::from_fn(|other| square[other][index]))
-                    });
+                    turn::<T, N>(|index| line(from, index), |index| line(to, index));
                 }
             }
         }
@@ -157,20 +210,24 @@ unsafe fn transpose<const PACK: bool>(rows: Rows) {
 
 #[inline(always)]
 unsafe fn equal_spans<M: Mover, const PACK: bool>(spans: &[Span], origin: *mut u8, packed: *mut u8) {
-    let (bytes, each) = (spans[0].bytes as usize, spans.len() / STREAMS);
-    let streams: [&[Span]; STREAMS] = std::array::from_fn(|stream| &spans[stream * each..][..each]);
-    // SAFETY: see the module.
-    let copy = |index: usize, span: &Span| unsafe {
-        block::<M, PACK>(
-            origin.wrapping_offset(span.offset as isize),
-            packed.wrapping_add(index * bytes),
-            bytes,
-        )
+    let bytes = spans[0].bytes as usize;
+    let copy = |index: usize, span: &Span| {
+        // SAFETY: see the module.
+        unsafe {
+            block::<M, PACK>(
+                origin.wrapping_offset(span.offset as isize),
+                packed.wrapping_add(index * bytes),
+                bytes,
+            )
+        }
     };
-    for index in 0..each {
-        streams.iter().enumerate().for_each(|(stream, spans)| copy(stream * each + index, &spans[index]));
+    // A long list is likely not in cache.
+    let fetched = if spans.len() > 4096 { spans.len() - 2 * AHEAD } else { 0 };
+    for (index, (span, later)) in spans[..fetched].iter().zip(spans.iter().skip(2 * AHEAD)).enumerate() {
+        prefetch(origin.wrapping_offset(later.offset as isize));
+        copy(index, span);
     }
-    spans.iter().enumerate().skip(STREAMS * each).for_each(|(index, span)| copy(index, span));
+    spans[fetched..].iter().enumerate().for_each(|(index, span)| copy(fetched + index, span));
 }
 
 #[inline(always)]

@@ -14,12 +14,12 @@ pub use memory::{HostMemory, is_readable, release_spare};
 
 /// Runs a transfer on the calling thread, touching no byte outside it. Its views describe buffers that the
 /// application has lent us, or our own staging.
-#[inline]
+#[inline(always)]
 pub fn copy(transfer: Transfer) {
     copy_with(&BEST, transfer);
 }
 
-#[inline]
+#[inline(always)]
 fn copy_with(set: &InstructionSet, Transfer { from, to, bytes }: Transfer) {
     let (loops, scattered, packed) = match (from.as_contiguous(), to.as_contiguous()) {
         _ if bytes == 0 => return,
@@ -41,6 +41,7 @@ fn copy_with(set: &InstructionSet, Transfer { from, to, bytes }: Transfer) {
 }
 
 /// Through a buffer that stays in cache.
+#[inline(never)]
 fn copy_in_steps(set: &InstructionSet, from: View, to: View, bytes: u64) {
     let mut between = vec![0u8; bytes.min(256 << 10) as usize];
     let packed = View::contiguous(between.as_mut_ptr().expose_provenance() as u64);

@@ -78,16 +78,19 @@ pub fn with<T>(datatype: Datatype, comm: Comm, read: impl FnOnce(&Type) -> T) ->
 
 /// The decoded type, once the library has moved enough of it to pay for decoding. A type that is made for one
 /// small call is never decoded.
-#[inline]
+#[inline(always)]
 pub fn if_worthwhile(datatype: Datatype, count: u64, comm: Comm) -> Result<Option<Arc<Type>>> {
+    match remembered(datatype) {
+        Some(known) => Ok(Some(known)),
+        None => count_use(datatype, count, comm),
+    }
+}
+
+fn count_use(datatype: Datatype, count: u64, comm: Comm) -> Result<Option<Arc<Type>>> {
     // In bytes that the library moves in the same time.
     const A_CALL: u64 = 4 << 10;
     const DECODING: u64 = 512 << 10;
     const AN_ARGUMENT: u64 = 128;
-    if let Some(known) = remembered(datatype) {
-        return Ok(Some(known));
-    }
-
     let more = (datatype.size()?.max(0) as u64).saturating_mul(count).saturating_add(A_CALL);
     let moved = match USED.lock().entry(datatype).or_insert(Used::Undecoded { bytes: 0 }) {
         Used::Undecoded { bytes } => {
@@ -100,7 +103,7 @@ pub fn if_worthwhile(datatype: Datatype, count: u64, comm: Comm) -> Result<Optio
     worthwhile.then(|| look_up(datatype, comm)).transpose()
 }
 
-#[inline]
+#[inline(always)]
 fn remembered(datatype: Datatype) -> Option<Arc<Type>> {
     match USED.lock().get(&datatype)? {
         Used::Decoded { freed, known } if *freed == attribute::freed() => Some(known.clone()),

@@ -5,7 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::mpi::{self, Abi, Call, Class, Code, Comm, Error, Handler, Result};
+use crate::datatype;
+use crate::mpi::abi::{Errhandler, File, Op, Win};
+use crate::mpi::{
+    self, Abi, Address, Call, Class, Code, Comm, Datatype, Error, Handler, Info, Message, Out, Rank, Request,
+    Result, Statuses,
+};
 use crate::node::Activity;
 use crate::p2p::{self, burst};
 use crate::route::policy;
@@ -46,10 +51,39 @@ impl Entered<'_> {
     }
 }
 
+/// An argument, as far as the boundary cares.
+pub trait Shown: Copy {
+    /// Whether it may be, or point to, something that the CPU engine keeps track of.
+    fn may_be_derived(self) -> bool;
+}
+
+impl Shown for Datatype {
+    #[inline(always)]
+    fn may_be_derived(self) -> bool {
+        !datatype::is_known_contiguous(mpi::abi().normalise(self))
+    }
+}
+
+macro_rules! shown {
+($answer:literal: $($type:ty),*) => {$(
+impl Shown for $type {
+#[inline(always)]
+fn may_be_derived(self) -> bool {
+$answer
+}
+}
+)*};
+}
+// A bare word may be anything.
+shown!(true: usize, Out<Datatype>, Out<Comm>);
+shown!(false: i32, i64, Address, Rank, Comm, Info, Request, Errhandler, File, Op, Win, Statuses);
+shown!(false: Out<i32>, Out<i64>, Out<Request>, Out<Message>);
+
 /// `None` if the call is to go straight to the library. One that the library lacks is always ours.
 #[inline(always)]
-pub fn admit(call: &Call, kind: Kind) -> Option<&'static Abi> {
-    let idle = kind != Kind::Lifecycle && policy::get().is_none() && !p2p::is_tracking() && call.exists();
+pub fn admit(call: &Call, kind: Kind, may_be_derived: impl FnOnce() -> bool) -> Option<&'static Abi> {
+    let concerns_us = policy::get().is_some_and(|policy| policy.gpu || may_be_derived() || p2p::has_freed());
+    let idle = kind != Kind::Lifecycle && !concerns_us && !p2p::is_tracking() && call.exists();
     if (!call.profiled && call.entry.returns_from_profiler()) || idle {
         return None;
     }
@@ -116,14 +150,11 @@ fn shelter<T>(body: impl FnOnce() -> T) -> std::thread::Result<T> {
             }
         }
     }
-    let mut body = Some(body);
-    let mut run = || body.take().map(|body| body()).expect("it runs once");
-    let run: &mut dyn FnMut() -> T = std::hint::black_box(&mut run);
     if !HANDLERS_MAY_THROW.load(Relaxed) {
-        return catch_unwind(AssertUnwindSafe(run));
+        return catch_unwind(AssertUnwindSafe(body));
     }
     let _no_panic = NoPanic;
-    Ok(run())
+    Ok(body())
 }
 
 /// With no error, the body panicked.

@@ -35,7 +35,7 @@ export!([Type_free] (freed: Out<Datatype>) on world(), InBurst => |call| {
     freed.load().map_or(Ok(()), datatype::forget).and_then(|()| call.forward())
 });
 
-#[inline]
+#[inline(always)]
 fn pack<T: Copy + Into<i64> + TryFrom<i64>>(
     call: &Entered,
     direction: Direction,

@@ -159,9 +159,13 @@ pub fn close_all() {
 
 #[inline]
 fn close_if(concerns_us: impl FnOnce(&Burst) -> bool) {
-    if !OPEN.load(Acquire) {
-        return;
+    if OPEN.load(Acquire) {
+        close_open(concerns_us);
     }
+}
+
+#[inline(never)]
+fn close_open(concerns_us: impl FnOnce(&Burst) -> bool) {
     let mut burst = BURST.lock();
     if burst.latest.is_some_and(|(owner, _)| owner == thread::current().id()) || concerns_us(&burst) {
         burst.end_run();

@@ -23,7 +23,7 @@ pub mod single;
 mod table;
 mod ticket;
 
-pub use progress::advance_freed;
+pub use progress::{advance_freed, has_freed};
 pub use table::is_tracking;
 
 use crate::mpi::{Comm, Result};

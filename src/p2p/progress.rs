@@ -121,6 +121,11 @@ struct Freed {
 static FREED: Mutex<Freed> = Mutex::new(Freed { receives: VecDeque::new(), sends: VecDeque::new() });
 static ANY_FREED: AtomicBool = AtomicBool::new(false);
 
+#[inline]
+pub fn has_freed() -> bool {
+    ANY_FREED.load(Relaxed)
+}
+
 pub fn adopt(operation: Box<Operation>) {
     let mut freed = FREED.lock();
     if operation.may_deliver() { &mut freed.receives } else { &mut freed.sends }.push_back(operation);

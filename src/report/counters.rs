@@ -31,7 +31,10 @@ static COUNTS: [AtomicU64; NAMES.len()] = [const { AtomicU64::new(0) }; NAMES.le
 impl Counter {
     #[inline]
     pub fn add(self) {
-        COUNTS[self as usize].fetch_add(1, Relaxed);
+        // Only `DEBUG` shows them.
+        if log::log_enabled!(log::Level::Debug) {
+            COUNTS[self as usize].fetch_add(1, Relaxed);
+        }
     }
 }
 

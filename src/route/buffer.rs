@@ -159,7 +159,7 @@ impl Survey {
     }
 
     /// Where all memory is host memory: the buffer's type, if the CPU engine might gain from it.
-    #[inline]
+    #[inline(always)]
     pub fn host_type(data: Data, comm: Comm) -> Result<Option<Arc<Type>>> {
         let refused = data.count <= 0 || data.datatype.is_null() || comm.is_null();
         if !policy::uses_cpu() || datatype::is_known_contiguous(data.datatype) || refused {

@@ -4,6 +4,8 @@
 
 use super::Route;
 use crate::layout::{Bytes, Layout};
+use crate::mpi::abi;
+use crate::mpi::abi::Family;
 
 /// A cost that grows with the bytes moved.
 struct Link {
@@ -52,10 +54,15 @@ pub fn engine_packs(layout: &Layout) -> bool {
 /// library would pack a long message while the receiver unpacks it.
 #[inline]
 pub fn engine_sends(layout: &Layout) -> bool {
-    const LONG_BLOCK: Bytes = 64;
     const FEWEST_BLOCKS: u64 = 128;
     const LONG_MESSAGE: Bytes = 1 << 20;
-    layout.mean_block() <= LONG_BLOCK && layout.blocks() >= FEWEST_BLOCKS && layout.size() <= LONG_MESSAGE
+    const LONGEST_MESSAGE: Bytes = 16 << 20;
+    // MPICH's engine is the slower for blocks of middling length.
+    let (short, long) = if abi().family == Family::OpenMpi { (32, 8) } else { (256, 64) };
+    let (size, block) = (layout.size(), layout.mean_block());
+    block <= if size <= LONG_MESSAGE { short } else { long }
+        && size <= LONGEST_MESSAGE
+        && layout.blocks() >= FEWEST_BLOCKS
 }
 
 pub struct Shape {

@@ -33,7 +33,7 @@ pub struct Packing {
 }
 
 impl Packing {
-    #[inline]
+    #[inline(always)]
     pub fn run(self, call: &Call, position: &mut i64) -> Result<()> {
         if let Format::Native(comm) = self.format
             && !Survey::is_needed()
@@ -53,7 +53,7 @@ impl Packing {
     }
 
     /// For host memory on both sides. Returns whether the CPU engine took the call.
-    #[inline]
+    #[inline(always)]
     fn by_engine(&self, layout: &Layout, position: &mut i64) -> bool {
         let (Self { data, packed, size, .. }, bytes) = (self, layout.size());
         // Bad arguments are the library's to report, and so is MPI_BOTTOM, which MPICH 4.0 refuses.

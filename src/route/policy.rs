@@ -7,6 +7,8 @@ use crate::gpu;
 use crate::mpi::{self, Datatype, Result};
 
 pub struct Policy {
+    /// The node has a CUDA driver.
+    pub gpu: bool,
     pub cuda_aware: bool,
     /// The CPU engine may take host memory from the library.
     pub host: bool,
@@ -68,6 +70,7 @@ pub fn settle() -> Vec<String> {
     let device = config.datatype == Preference::Device;
     let refused = device && !if_aware(device, "TEMPI_DATATYPE_DEVICE");
     let policy = Policy {
+        gpu: gpu::has_driver(),
         cuda_aware,
         host: !config.no_host && !config.no_type_commit,
         datatype: if refused { Preference::Auto } else { config.datatype },
@@ -75,7 +78,7 @@ pub fn settle() -> Vec<String> {
         leave_pack: if_aware(config.no_pack, "TEMPI_NO_PACK"),
         leave_derived: if_aware(config.no_type_commit, "TEMPI_NO_TYPE_COMMIT"),
     };
-    if gpu::has_driver() || policy.host {
+    if policy.gpu || policy.host {
         let _ = POLICY.set(policy);
     }
     complaints

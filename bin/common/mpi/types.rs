@@ -65,23 +65,31 @@ impl Mpi {
         self.message(place, count, &Scalar::Byte.into())
     }
 
-    pub fn pack(&self, from: &Message, to: Place) -> Result<()> {
+    pub fn pack(&self, entry: Entry, from: &Message, to: Place) -> Result<()> {
         to.check(0..from.bytes as isize);
         let ((data, count, datatype), room, mut position) = (from.parts(), int(from.bytes)?, 0);
         // SAFETY: both sides are inside their buffers.
         unsafe {
-            self.calls.MPI_Pack(data, count, datatype, to.pointer(), room, &mut position, self.abi.comm_world)
+            self.calls(entry).MPI_Pack(
+                data,
+                count,
+                datatype,
+                to.pointer(),
+                room,
+                &mut position,
+                self.abi.comm_world,
+            )
         }?;
         ensure!(position == room, "MPI_Pack stopped at byte {position} of {room}");
         Ok(())
     }
 
-    pub fn unpack(&self, from: Place, to: &Message) -> Result<()> {
+    pub fn unpack(&self, entry: Entry, from: Place, to: &Message) -> Result<()> {
         from.check(0..to.bytes as isize);
         let ((data, count, datatype), room, mut position) = (to.parts(), int(to.bytes)?, 0);
         // SAFETY: both sides are inside their buffers.
         unsafe {
-            self.calls.MPI_Unpack(
+            self.calls(entry).MPI_Unpack(
                 from.pointer(),
                 room,
                 &mut position,
