@@ -1,4 +1,5 @@
-// Each mistake is made twice: to the library alone in host memory, and through us in device memory.
+// Each mistake is made twice: to the library alone in host memory, and through us in device memory,
+// or under TEST_IN_HOST_MEMORY in host memory that the CPU engine would take.
 #include "transfers.h"
 
 typedef enum { SEND, ISEND, RECV, IRECV, SENDRECV_OUT, SENDRECV_IN, PACK, UNPACK } Call;
@@ -18,6 +19,10 @@ typedef struct {
     int detail; // a position, or the class in a status
 } Outcome;
 
+enum { BLOCKS = 130, BYTES = BLOCKS * sizeof(int), ROOM = 3 * BYTES };
+
+static Kind our_kind(void) { return getenv("TEST_IN_HOST_MEMORY") ? HOST : DEVICE; }
+
 static MPI_Comm comm;
 static MPI_Datatype type;
 static bool library_alone;
@@ -32,7 +37,8 @@ static void set_handlers(MPI_Errhandler handler) {
 static void begin(void) {
     MPI_Errhandler recorder;
     comm = recording_comm();
-    type = strided(10, 3);
+    type = strided(BLOCKS, 1);
+    make_familiar(type);
     MPI_Comm_get_errhandler(comm, &recorder);
     set_handlers(recorder);
     MPI_Errhandler_free(&recorder);
@@ -41,7 +47,7 @@ static void begin(void) {
 // The communicator must still work.
 static void end(void) {
     set_handlers(MPI_ERRORS_ARE_FATAL);
-    Data out = data_new(DEVICE, 1, type, rank), in = data_new(DEVICE, 1, type, 9);
+    Data out = data_new(our_kind(), 1, type, rank), in = data_new(our_kind(), 1, type, 9);
     CHECK_EQ(MPI_Sendrecv(DATA(out), peer, 0, DATA(in), peer, 0, comm, MPI_STATUS_IGNORE), MPI_SUCCESS);
     FINISH(out);
     FINISH_RECEIVED(in, peer);
@@ -93,8 +99,8 @@ static int make_call(Call call, void *at, Arguments a, void *packed, int *positi
 // Both buffers are really large enough, for the sake of a library that does not check.
 static Outcome attempt(bool alone, Call call, Arguments arguments) {
     library_alone = alone;
-    Kind kind = alone ? HOST : DEVICE;
-    Data items = data_new(kind, 2, type, 1), packed = data_new(kind, 1000, MPI_BYTE, 2);
+    Kind kind = alone ? HOST : our_kind();
+    Data items = data_new(kind, 2, type, 1), packed = data_new(kind, ROOM, MPI_BYTE, 2);
     int position = 4, error = make_call(call, items.at, arguments, packed.at, &position);
     if (!alone) {
         CHECK_DATA(items);
@@ -126,19 +132,19 @@ static void check_calls(Call first, Call last, Arguments arguments) {
         end();                                                                                               \
     }
 
-BAD_CASE(negative_count, SEND, UNPACK, -1, type, peer, 0, 1000)
-BAD_CASE(null_type, SEND, UNPACK, 1, MPI_DATATYPE_NULL, peer, 0, 1000)
-BAD_CASE(bad_rank, SEND, SENDRECV_IN, 1, type, ranks, 0, 1000)
-BAD_CASE(bad_tag, SEND, SENDRECV_IN, 1, type, peer, -77, 1000)
-BAD_CASE(short_pack_buffer, PACK, UNPACK, 2, type, peer, 0, 4 + 2 * 120 - 4)
+BAD_CASE(negative_count, SEND, UNPACK, -1, type, peer, 0, ROOM)
+BAD_CASE(null_type, SEND, UNPACK, 1, MPI_DATATYPE_NULL, peer, 0, ROOM)
+BAD_CASE(bad_rank, SEND, SENDRECV_IN, 1, type, ranks, 0, ROOM)
+BAD_CASE(bad_tag, SEND, SENDRECV_IN, 1, type, peer, -77, ROOM)
+BAD_CASE(short_pack_buffer, PACK, UNPACK, 2, type, peer, 0, 4 + 2 * BYTES - 4)
 BAD_CASE(negative_pack_buffer, PACK, UNPACK, 2, type, peer, 0, -1)
 
 CASE(uncommitted_type) {
     begin();
     MPI_Datatype uncommitted;
     MPI_Type_vector(10, 3, 6, MPI_INT, &uncommitted);
-    check_calls(SEND, UNPACK, (Arguments){1, uncommitted, peer, 0, 1000});
-    check_exchange(DEVICE, 1, committed(uncommitted));
+    check_calls(SEND, UNPACK, (Arguments){1, uncommitted, peer, 0, ROOM});
+    check_exchange(our_kind(), 1, committed(uncommitted));
     MPI_Type_free(&uncommitted);
     end();
 }
@@ -146,7 +152,7 @@ CASE(uncommitted_type) {
 // Whether or not the MPI checks this, we must not write past the size that we were told.
 CASE(short_pack_buffer_is_not_overrun) {
     begin();
-    Data items = data_new(DEVICE, 2, type, 1), packed = data_new(DEVICE, 0, MPI_BYTE, 2);
+    Data items = data_new(our_kind(), 2, type, 1), packed = data_new(our_kind(), 0, MPI_BYTE, 2);
     MPI_Pack(DATA(items), packed.at - 100, 100, &(int){0}, comm);
     memory_copy(&packed.memory, packed.mirror_at - 100, packed.at - 100, 100);
     FINISH(items);
@@ -175,7 +181,7 @@ static int receive_by(Form form, Data *data, MPI_Status *status) {
 static Outcome receive_too_much(bool alone, Form form, int count, MPI_Datatype receive_type) {
     library_alone = alone;
     Data out = data_new(HOST, bytes_of(count, receive_type) / sizeof(int) + 5, MPI_INT, 1);
-    Data in = data_new(alone ? HOST : DEVICE, count, receive_type, 2);
+    Data in = data_new(alone ? HOST : our_kind(), count, receive_type, 2);
     MPI_Status status = {.MPI_ERROR = MPI_SUCCESS};
     MPI_Send(DATA(out), peer, 1, comm);
     int error = receive_by(form, &in, &status);

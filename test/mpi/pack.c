@@ -17,6 +17,9 @@ static void check_tree(uint64_t seed, Kind items_kind, Kind packed_kind) {
     Data source = data_shifted(items_kind, tree.count, tree.type, seed, shift);
     Data target = data_shifted(items_kind, tree.count, tree.type, ~seed, shift);
     Data packed = data_new(packed_kind, position + bytes_of(tree.count, tree.type) + 1, MPI_BYTE, 0);
+    if (items_kind == HOST) {
+        make_familiar(tree.type);
+    }
     pack_and_check(&source, &packed, position);
     // An empty type would reach MPICH, which divides by its size.
     if (!tree.overlaps && bytes_of(1, tree.type) > 0) {
@@ -31,6 +34,12 @@ static void check_tree(uint64_t seed, Kind items_kind, Kind packed_kind) {
 CASE(random_trees) {
     for (uint64_t seed = first_seed(); seed < end_seed(1000); seed++) {
         check_tree(seed, DEVICE, DEVICE);
+    }
+}
+
+CASE(random_trees_in_host_memory) {
+    for (uint64_t seed = first_seed(); seed < end_seed(400); seed++) {
+        check_tree(seed, HOST, HOST);
     }
 }
 

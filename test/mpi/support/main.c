@@ -1,5 +1,5 @@
 // Runs the cases named on the command line. Rank 0 reports each to test/suite/src/batch.rs.
-#include "test.h"
+#include "gpu.h"
 
 #include <setjmp.h>
 #include <signal.h>
@@ -102,6 +102,9 @@ static void run_case(const char *name) {
     if (setjmp(case_skipped) == 0) {
         if (getenv("TEST_NEEDS_CUDA_AWARE") && !mpi_is_cuda_aware()) {
             skip("this MPI is not CUDA-aware");
+        }
+        if (getenv("TEST_CUDA_IN_USE")) {
+            use_device(0);
         }
         current->run();
     }

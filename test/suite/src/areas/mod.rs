@@ -25,6 +25,7 @@ mod errors;
 mod files;
 mod fortran;
 mod guest;
+mod host;
 mod knobs;
 mod large;
 mod linking;
@@ -55,6 +56,7 @@ areas! {
     files,
     fortran,
     guest,
+    host,
     knobs,
     large,
     linking,
