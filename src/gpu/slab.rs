@@ -168,7 +168,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
         let returned = state.returned.entry(self.length).or_default();
-        // In order, so that a repeated exchange gets the same places and finds its table.
+        // In order, so that a repeated exchange gets the same places and finds its launch.
         let later = returned.iter().rev().take(SORTED).take_while(|key| **key < self.key).count();
         returned.insert(returned.len() - later, self.key);
     }

@@ -7,11 +7,12 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::operation::{Cancellable, Operation, Outcome};
-use super::table::{self, Id, Slot, State, Table};
-use super::{burst, poll, progress, ticket};
+use super::operation::Outcome;
+use super::round::{Claim, Round};
+use super::table::{self, State};
+use super::{burst, join, poll, progress, ticket};
 use crate::mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use crate::mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi, shield};
+use crate::mpi::{Call, Class, Code, Error, Handler, Statuses, abi};
 use crate::node;
 
 #[derive(Clone, Copy)]
@@ -23,32 +24,6 @@ pub struct Completion {
     pub manner: Manner,
     /// The requests are the pairs of a collective.
     pub collective: bool,
-}
-
-/// One look at the array.
-#[derive(Default)]
-struct Round {
-    /// What the library is given.
-    substitutes: SmallVec<[Request; 2]>,
-    claimed: SmallVec<[Claim; 1]>,
-    /// Ours that were complete already.
-    done: SmallVec<[(usize, Handler, Outcome); 1]>,
-    /// The library's own, or inactive.
-    foreign: SmallVec<[usize; 2]>,
-    joins: Vec<usize>,
-    /// Some are on the direct route, and not complete.
-    polled: bool,
-    busy: bool,
-    /// Another call is completing one of them.
-    contested: Option<Handler>,
-}
-
-struct Claim {
-    index: usize,
-    handler: Handler,
-    id: Id,
-    operation: Box<Operation>,
-    complete: bool,
 }
 
 /// A failure that the library doesn't know of, with the place of its status.
@@ -89,7 +64,7 @@ impl Completion {
                     progress::serve_peers();
                     return Report { code: Code::SUCCESS, progress: Progress::Pending };
                 }
-                joins.into_iter().for_each(|index| self.advance_join(requests.get(index)));
+                joins.into_iter().for_each(|index| join::advance(&self, requests.get(index)));
                 if busy {
                     burst::close_holding(|held| requests.iter().any(|request| request == held));
                     std::thread::yield_now();
@@ -141,29 +116,6 @@ impl Completion {
 
     pub fn wants_all(&self) -> bool {
         matches!(self.quorum, Quorum::One | Quorum::All)
-    }
-
-    fn advance_join(&self, handle: Request) {
-        let mut table = table::lock();
-        let Some(Slot { state: State::Joined(joined), plan, .. }) = table.get(handle) else { return };
-        let (mut joined, persistent) = (joined.clone(), plan.is_some());
-        table.set(handle, State::Claimed(Cancellable::Parts(joined.parts.clone())));
-        drop(table);
-        let manner =
-            if self.manner == Manner::Wait && self.wants_all() { Manner::Wait } else { Manner::Test };
-        let state = match join(self.name, &mut joined.parts, manner, joined.private) {
-            None => State::Joined(joined),
-            Some(mut outcome) => {
-                if outcome.error.is_some() && !persistent {
-                    super::control::give_up(&joined.parts);
-                }
-                if joined.private {
-                    (outcome.status, outcome.error) = (Status::empty(), outcome.error.map(Error::unraised));
-                }
-                State::Done(outcome)
-            }
-        };
-        table::lock().set(handle, state);
     }
 
     /// Asks the library about the round's substitutes, and adds what we know.
@@ -337,73 +289,5 @@ impl Completion {
             statuses.set_error(*place, if same { first } else { error.code(self.name) });
         }
         Code(abi().err_in_status)
-    }
-}
-
-/// Completes all these requests, or none. The outcome has the first one's status, and the first error.
-pub fn join(name: &'static str, parts: &mut [Request], manner: Manner, collective: bool) -> Option<Outcome> {
-    Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-        let completion = Completion { collective, ..Completion::own(name, Quorum::All, manner) };
-        let (progress, error) = shield::around(|| {
-            let Report { code, progress } = Requests::lend(parts, |array| completion.run(array, statuses));
-            (progress, statuses.first_error(code, parts.len()))
-        });
-        (progress == Progress::All || error.is_some()).then(|| Outcome {
-            status: statuses.get(0),
-            error,
-            abandoned: false,
-        })
-    })
-}
-
-impl Round {
-    fn gather(table: &mut Table, requests: Requests, quorum: Quorum) -> Self {
-        let (mut round, null) = (Self::default(), abi().request_null);
-        if quorum == Quorum::Any
-            && let Some((index, Slot { state: State::Done(outcome), handler, .. })) =
-                table.first_done(requests)
-        {
-            round.done.push((index, *handler, outcome.clone()));
-            return round;
-        }
-        round.substitutes.reserve(requests.len());
-        for (index, handle) in requests.iter().enumerate() {
-            let Some(id) = table.find(handle).filter(|id| !matches!(table[*id].state, State::Inactive))
-            else {
-                round.substitutes.push(handle);
-                round.foreign.extend((!handle.is_null()).then_some(index));
-                continue;
-            };
-            round.substitutes.push(null);
-            let slot = &mut table[id];
-            if let Some(operation) = slot.claim(|operation| !operation.is_polled()) {
-                round.substitutes[index] = operation.inner;
-                round.claimed.push(Claim { index, handler: slot.handler, id, operation, complete: false });
-                continue;
-            }
-            match &slot.state {
-                State::Active(_) => round.polled = true,
-                State::Done(outcome) => round.done.push((index, slot.handler, outcome.clone())),
-                State::Joined(_) => round.joins.push(index),
-                State::Claimed(_) => round.contested = Some(slot.handler),
-                State::Busy | State::Inactive => round.busy = true,
-            }
-        }
-        round
-    }
-
-    fn is_unready(&self) -> bool {
-        self.busy || self.polled || !self.joins.is_empty()
-    }
-
-    fn is_foreign(&self) -> bool {
-        self.claimed.is_empty() && self.done.is_empty() && !self.is_unready()
-    }
-
-    fn release(self, requests: Requests) {
-        let mut table = table::lock();
-        for claim in self.claimed {
-            table.set(requests.get(claim.index), State::Active(claim.operation));
-        }
     }
 }

@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::complete::join;
 use super::control::give_up;
 use super::message::{Message, Prepared, Role};
 use super::persistent::{self, Plan};
 use super::table::{self, Join, State};
-use super::{single, ticket};
+use super::{join, single, ticket};
 use crate::mpi::message::{self as library, Envelope, Target};
 use crate::mpi::request::{Manner, Requests};
 use crate::mpi::{Code, Comm, Data, Error, Request, Result, Statuses};
@@ -87,7 +86,7 @@ fn run_on_host(name: &'static str, members: &[Member]) -> Result<Option<()>> {
             );
         }
         let fetched = (!tickets.is_empty())
-            .then(|| join(name, &mut tickets, Manner::Wait, true))
+            .then(|| join::complete(name, &mut tickets, Manner::Wait, true))
             .flatten()
             .and_then(|outcome| outcome.error);
         give_up(&parts);
@@ -100,7 +99,7 @@ pub fn run(name: &'static str, members: Vec<Member>) -> Result<()> {
         return result.map_err(Error::unraised);
     }
     let mut parts = post(&members).map_err(Error::unraised)?;
-    let error = join(name, &mut parts, Manner::Wait, true).and_then(|outcome| outcome.error);
+    let error = join::complete(name, &mut parts, Manner::Wait, true).and_then(|outcome| outcome.error);
     error.map_or(Ok(()), |error| {
         give_up(&parts);
         Err(error.unraised())

@@ -20,9 +20,8 @@ const LINGER: Duration = Duration::from_micros(10);
 const LINGER_IN_COLLECTIVE: Duration = Duration::from_millis(5);
 /// How often a wait in which nothing happens looks beyond its own requests.
 const LOOK_AROUND: Duration = Duration::from_micros(5);
-
 /// How long nothing must happen before a wait looks to the requests of files.
-const NUDGE: Duration = Duration::from_micros(200);
+const LOOK_TO_FILES: Duration = Duration::from_micros(200);
 /// Once a request has failed, the others may never end. Open MPI doesn't wait for them at all.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -44,8 +43,8 @@ struct Polling {
 
 /// Turns the polled operations among `requests` into finished ones: all of them, or those that it can now.
 ///
-/// Mostly that leaves only the library's own requests, or none. It then completes the
-/// whole array, and returns the report.
+/// Mostly that leaves only the library's own requests, or none. It then completes the whole array, and
+/// returns the report.
 #[inline]
 pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) -> Option<Report> {
     let until_all = completion.manner == Manner::Wait && completion.wants_all();
@@ -63,13 +62,13 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
         polling.receives.iter().for_each(|(_, operation)| operation.note_array_call());
     }
     let linger = if completion.collective { LINGER_IN_COLLECTIVE } else { LINGER };
-    let (mut last_event, mut lingering, mut last_look, mut last_nudge) =
+    let (mut last_event, mut lingering, mut last_look, mut last_files) =
         (None, None, Duration::ZERO, Duration::ZERO);
     loop {
         let moved = polling.test(completion.quorum == Quorum::All && !until_all);
         let now = (!polling.receives.is_empty() || !polling.sends.is_empty()).then(Instant::now);
         if moved || last_event.is_none() {
-            (last_event, last_look, last_nudge) = (now, Duration::ZERO, Duration::ZERO);
+            (last_event, last_look, last_files) = (now, Duration::ZERO, Duration::ZERO);
         }
         let quiet = now.zip(last_event).map_or(Duration::MAX, |(now, then)| now - then);
         if !polling.arrived.is_empty() && (polling.receives.is_empty() || !until_all || quiet > linger) {
@@ -85,8 +84,8 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
             }
             progress::serve_peers();
             last_look = quiet;
-            if until_all && quiet > last_nudge + NUDGE {
-                last_nudge = quiet;
+            if until_all && quiet > last_files + LOOK_TO_FILES {
+                last_files = quiet;
                 advance_files(requests);
             }
             if quiet > AFTER_FAILURE && polling.abandon_if_failed() {

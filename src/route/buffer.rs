@@ -248,7 +248,7 @@ impl Survey {
                 let other = self.allocation_at(address, offset)?;
                 // A receive's count may be only an upper bound, which reaches past its allocation to where nothing is.
                 let nothing = || other.is_none() && !cpu::is_readable(address.wrapping_add_signed(offset));
-                if !same_gpu(&other, &first) && !(first.is_some() && nothing()) {
+                if !(same_gpu(&other, &first) || (first.is_some() && nothing())) {
                     return Ok(None);
                 }
                 self.host_granule.take_if(|_| first.is_some());
