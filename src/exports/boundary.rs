@@ -53,14 +53,21 @@ impl Entered<'_> {
 
 /// An argument, as far as the boundary cares.
 pub trait Shown: Copy {
-    /// Whether it may be, or point to, something that the CPU engine keeps track of.
-    fn may_be_derived(self) -> bool;
+    /// Whether it may concern us on a node with no GPU: a derived type, or a count that an `int` can't hold.
+    fn needs_care(self) -> bool;
 }
 
 impl Shown for Datatype {
     #[inline(always)]
-    fn may_be_derived(self) -> bool {
+    fn needs_care(self) -> bool {
         !datatype::is_known_contiguous(mpi::abi().normalise(self))
+    }
+}
+
+impl Shown for i64 {
+    #[inline(always)]
+    fn needs_care(self) -> bool {
+        i32::try_from(self).is_err()
     }
 }
 
@@ -68,22 +75,27 @@ macro_rules! shown {
 ($answer:literal: $($type:ty),*) => {$(
 impl Shown for $type {
 #[inline(always)]
-fn may_be_derived(self) -> bool {
+fn needs_care(self) -> bool {
 $answer
 }
 }
 )*};
 }
 // A bare word may be anything.
-shown!(true: usize, Out<Datatype>, Out<Comm>);
-shown!(false: i32, i64, Address, Rank, Comm, Info, Request, Errhandler, File, Op, Win, Statuses);
-shown!(false: Out<i32>, Out<i64>, Out<Request>, Out<Message>);
+shown!(true: usize, Out<i64>, Out<Datatype>, Out<Comm>);
+shown!(false: i32, Address, Rank, Comm, Info, Request, Errhandler, File, Op, Win, Statuses);
+shown!(false: Out<i32>, Out<Request>, Out<Message>);
 
 /// `None` if the call is to go straight to the library. One that the library lacks is always ours.
 #[inline(always)]
-pub fn admit(call: &Call, kind: Kind, may_be_derived: impl FnOnce() -> bool) -> Option<&'static Abi> {
-    let concerns_us = policy::get().is_some_and(|policy| policy.gpu || may_be_derived() || p2p::has_freed());
-    let idle = kind != Kind::Lifecycle && !concerns_us && !p2p::is_tracking() && call.exists();
+pub fn admit(call: &Call, kind: Kind, needs_care: impl FnOnce() -> bool) -> Option<&'static Abi> {
+    let passes = match policy::get() {
+        None => call.exists(),
+        Some(policy) => {
+            !policy.gpu && !needs_care() && !p2p::has_freed() && (call.exists() || call.has_narrow_form())
+        }
+    };
+    let idle = kind != Kind::Lifecycle && passes && !p2p::is_tracking();
     if (!call.profiled && call.entry.returns_from_profiler()) || idle {
         return None;
     }

@@ -68,8 +68,8 @@ macro_rules! export {
             fn enter(profiled: bool, $($argument: $type),*) -> Code {
                 let $call = &Call { entry: $entry, narrow: $narrow, profiled };
                 let words = [$($argument.word()),*];
-                let may_be_derived = || false $(|| boundary::Shown::may_be_derived($argument))*;
-                let Some(abi) = boundary::admit($call, Kind::$kind, may_be_derived) else { return boundary::bypass($call, &words) };
+                let needs_care = || false $(|| boundary::Shown::needs_care($argument))*;
+                let Some(abi) = boundary::admit($call, Kind::$kind, needs_care) else { return boundary::bypass($call, &words) };
                 $(let $argument = $argument.decode(abi);)*
                 let $call = &boundary::Entered { call: $call, words: &words };
                 $(let $with = $value;)?

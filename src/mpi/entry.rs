@@ -98,6 +98,12 @@ impl Call {
         self.entry.library() != ABSENT
     }
 
+    /// Whether the library has the `int` form of this large-count call.
+    #[inline]
+    pub fn has_narrow_form(&self) -> bool {
+        self.narrow.is_some_and(|narrow| narrow.library() != ABSENT)
+    }
+
     /// Whether a profiler after us is owed the call.
     #[inline]
     pub fn has_profiler(&self) -> bool {
