@@ -1,6 +1,6 @@
 //! The built-in cost model: what each route costs one side of a message, in microseconds.
 //!
-//! The figures are those of an H100 on PCIe 5; `docs/performance.md` has the measurements.
+//! The figures for GPUs are estimates for an H100 on PCIe 5.
 
 use super::Route;
 use crate::layout::{Bytes, Layout};
