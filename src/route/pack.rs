@@ -43,7 +43,7 @@ impl Packing {
                 // One element needs no layout of its own, which for a small one is much of the time.
                 let many =
                     (self.data.count > 1).then(|| element.repeated(self.data.count as u64)).transpose()?;
-                if self.by_engine(many.as_ref().unwrap_or(&element.layout), position) {
+                if self.by_engine(call, many.as_ref().unwrap_or(&element.layout), position) {
                     return Ok(());
                 }
             }
@@ -54,7 +54,7 @@ impl Packing {
 
     /// For host memory on both sides. Returns whether the CPU engine took the call.
     #[inline(always)]
-    fn by_engine(&self, layout: &Layout, position: &mut i64) -> bool {
+    fn by_engine(&self, call: &Call, layout: &Layout, position: &mut i64) -> bool {
         let (Self { data, packed, size, .. }, bytes) = (self, layout.size());
         // Bad arguments are the library's to report, and so is MPI_BOTTOM, which MPICH 4.0 refuses.
         let valid = *position >= 0
@@ -67,6 +67,7 @@ impl Packing {
             let pack = Transfer { from, to: View::contiguous(packed.0 + *position as u64), bytes };
             cpu::copy(if self.direction == Direction::Pack { pack } else { pack.reversed() });
             Counter::Host.add();
+            self.announce(call);
             *position += bytes as i64;
         }
         ours
@@ -90,7 +91,7 @@ impl Packing {
         let window = room.min(buffer.size() * if native { 1 } else { 2 });
         let packed = Buffer::new(self.packed.0.wrapping_add_signed(*position), Layout::block(window))?;
         if buffer.gpu().is_none() && packed.gpu().is_none() && !too_large {
-            return if native && self.by_engine(&buffer.layout, position) {
+            return if native && self.by_engine(call, &buffer.layout, position) {
                 Ok(())
             } else {
                 self.by_library(call, position)
@@ -103,8 +104,19 @@ impl Packing {
             return self.through_mirrors(call, buffer, packed, position);
         }
         copy(self.direction, &buffer, &packed)?;
+        self.announce(call);
         *position += window as i64;
         Ok(())
+    }
+
+    /// Shows a profiler after us a call that we made without the library, as one of no bytes.
+    #[inline]
+    fn announce(&self, call: &Call) {
+        if call.has_profiler() {
+            let unused = 0u8;
+            let data = Data::bytes((&unused).word() as u64, 0);
+            let _ = Self { data, packed: data.address, size: 1, ..*self }.by_library(call, &mut 0);
+        }
     }
 
     pub fn comm(&self) -> Comm {

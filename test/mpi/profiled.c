@@ -30,18 +30,13 @@ static void run_job(Kind kind) {
     MPI_Finalize();
 }
 
-static void check_seen_once(int count) {
-    // We complete a device message, and pack device memory, without the library's call.
+static void check_seen_once(void) {
     const char *calls[] = {"Init", "Finalize", "Send", "Recv", "Isend", "Irecv", "Wait", "Waitall", "Pack"};
     for (int i = 0; i < LENGTH(calls); i++) {
         describe("MPI_%s", calls[i]);
-        CHECK_LE(seen(calls[i]), 1);
-        CHECK(seen(calls[i]) == 1 || i >= count);
+        CHECK_EQ(seen(calls[i]), 1);
     }
 }
 
-enum { FORWARDED_CALLS = 6, ALL_CALLS = 9 };
-
-WHOLE_PROGRAM(host_calls_are_seen_once) { run_job(HOST), check_seen_once(ALL_CALLS); }
-WHOLE_PROGRAM(device_calls_are_seen_once) { run_job(DEVICE), check_seen_once(ALL_CALLS); }
-WHOLE_PROGRAM(device_messages_are_seen_once) { run_job(DEVICE), check_seen_once(FORWARDED_CALLS); }
+WHOLE_PROGRAM(host_calls_are_seen_once) { run_job(HOST), check_seen_once(); }
+WHOLE_PROGRAM(device_calls_are_seen_once) { run_job(DEVICE), check_seen_once(); }

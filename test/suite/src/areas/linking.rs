@@ -65,6 +65,6 @@ pub fn rows() -> Vec<Row> {
         on_the_host(&first).variant("profiler_first"),
         on_the_host(&last).variant("profiler_last"),
         profiled_on_the_device("device_calls_are_seen_once", &first).variant("profiler_first"),
-        profiled_on_the_device("device_messages_are_seen_once", &last).variant("profiler_last").everywhere(),
+        profiled_on_the_device("device_calls_are_seen_once", &last).variant("profiler_last").everywhere(),
     ]
 }
