@@ -36,11 +36,14 @@ static void in_every_way(Plan plan, int (*root)(int turn, MPI_Comm comm)) {
     // MPICH 4 truncates its own messages in an MPI_Ialltoallw in place.
     bool only_blocking = plan.what->pattern == REDUCE_LOCAL ||
                          (plan.in_place && plan.what->spacing == W && mpich_version() == 4);
-    int forms = only_blocking ? 2 : FORMS, turn = 0;
+    int forms = only_blocking ? 2 : FORMS, turn = 0, inter;
+    // Across groups, the MPIs by themselves crash or hang on some of the further pairings.
+    MPI_Comm_test_inter(plan.comm, &inter);
+    int ways = getenv("TEST_ALL") && !inter ? MIXES * STYLES : MIXES;
     for (int form = 0; form < forms; form++) {
         plan.timing = form / 2;
         plan.large = form % 2;
-        for (int way = 0; way < (getenv("TEST_ALL") ? MIXES * STYLES : MIXES); way++, turn++) {
+        for (int way = 0; way < ways; way++, turn++) {
             for (int side = SEND; side <= RECEIVE; side++) {
                 plan.kinds[side] = kind_in(way % MIXES, side);
                 plan.layouts[side] = layout_in((way + form) % STYLES, side, &plan);
