@@ -220,7 +220,7 @@ static int is_predefined(MPI_Op op) {
         data##_counts, data##_offsets, data##_type
 
 #define LIST(...) __VA_ARGS__
-#if MPI_VERSION >= 4
+#if MPI_VERSION >= 4 || (defined OMPI_MAJOR_VERSION && OMPI_MAJOR_VERSION >= 5)
 #define PERSISTENT_CALL CALL
 #else
 #define PERSISTENT_CALL(...) CALL_AS(MPIX_, __VA_ARGS__)
