@@ -1,9 +1,9 @@
 //! Times the rank placement planner alone, on shuffled stencils, and compares its cuts with the best boxes.
 
-#[path = "../src/placement/planner/mod.rs"]
+#[path = "../crates/placement/src/lib.rs"]
 #[allow(dead_code, reason = "the library uses the rest")]
 mod planner;
-#[path = "../src/placement/planner/stencil.rs"]
+#[path = "../crates/placement/src/stencil.rs"]
 #[allow(clippy::duplicate_mod, reason = "the planner's tests include it too")]
 mod stencil;
 

@@ -2,13 +2,13 @@
 
 #![allow(dead_code, reason = "no program uses all of it")]
 
-#[path = "../../src/mpi/abi.rs"]
+#[path = "../../crates/mpi/src/abi.rs"]
 pub mod abi;
-#[path = "../../src/gpu/driver.rs"]
+#[path = "../../crates/cuda/src/driver.rs"]
 pub mod driver;
-#[path = "../../src/gpu/inventory.rs"]
+#[path = "../../crates/cuda/src/inventory.rs"]
 pub mod inventory;
-#[path = "../../src/profile/mod.rs"]
+#[path = "../../crates/formats/src/profile/mod.rs"]
 pub mod profile;
 
 pub mod buffer;

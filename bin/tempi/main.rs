@@ -2,17 +2,17 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../../src/config.rs"]
+#[path = "../../crates/formats/src/config.rs"]
 #[allow(dead_code, reason = "doctor only checks the knobs")]
 mod config;
-#[path = "../../src/topology/gpus/deal.rs"]
+#[path = "../../crates/engine/src/topology/gpus/deal.rs"]
 mod deal;
-#[path = "../../src/report/format.rs"]
+#[path = "../../crates/formats/src/report/format.rs"]
 #[allow(dead_code, reason = "only the library names reasons by their variants")]
 mod format;
-#[path = "../../src/report/file.rs"]
+#[path = "../../crates/formats/src/report/file.rs"]
 mod report_file;
-#[path = "../../src/topology/runs.rs"]
+#[path = "../../crates/engine/src/topology/runs.rs"]
 mod runs;
 
 mod bench;

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use super::boundary::{Entered, world};
 use super::export;
-use crate::mpi::{Address, Argument, Class, Comm, Error, Out, Result};
-use crate::p2p::attached;
+use engine::p2p::attached;
+use mpi::{Address, Argument, Class, Comm, Error, Out, Result};
 
 export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, None, buf, size.into()));
 

@@ -5,15 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::datatype;
-use crate::mpi::abi::{Errhandler, File, Op, Win};
-use crate::mpi::{
+use engine::datatype;
+use engine::p2p::{self, burst};
+use engine::route::policy;
+use mpi::abi::{Errhandler, File, Op, Win};
+use mpi::{
     self, Address, Call, Class, Code, Comm, Datatype, Entry, Error, Handler, Info, Message, Out, Rank,
     Request, Result, Statuses,
 };
-use crate::node::Activity;
-use crate::p2p::{self, burst};
-use crate::route::policy;
+use node::Activity;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -2,12 +2,12 @@
 
 use super::export;
 use super::watch::Seen;
-use crate::collective;
-use crate::mpi::Comm;
-use crate::mpi::collective::Form::{self, Blocking, Nonblocking, Persistent};
-use crate::mpi::collective::Pattern::{self, *};
-use crate::mpi::collective::Shape::{self, Even, V, W};
-use crate::mpi::collective::{Arguments, Signature, Words};
+use engine::collective;
+use mpi::Comm;
+use mpi::collective::Form::{self, Blocking, Nonblocking, Persistent};
+use mpi::collective::Pattern::{self, *};
+use mpi::collective::Shape::{self, Even, V, W};
+use mpi::collective::{Arguments, Signature, Words};
 
 /// Exports a collective in its forms. All take eleven words: those past a call's own are never looked at.
 macro_rules! collectives {

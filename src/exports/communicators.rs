@@ -4,10 +4,11 @@ use std::ffi::c_int;
 
 use super::boundary::{Entered, note_handler, world};
 use super::export;
-use crate::collective::private;
-use crate::mpi::{Comm, Out, Result};
-use crate::placement::{self, Recipe};
-use crate::{p2p, topology};
+use engine::collective::private;
+use engine::p2p;
+use engine::reorder::{self, Recipe};
+use engine::topology;
+use mpi::{Comm, Out, Result};
 
 /// Each row lists the arguments between the old communicator and the new one.
 macro_rules! constructors {
@@ -67,7 +68,7 @@ fn construct_placed(
     made: Out<Comm>,
     recipe: &Recipe,
 ) -> Result<()> {
-    if !placement::is_on() {
+    if !reorder::is_on() {
         return construct(call, parent, made, true);
     }
     // The library must not reorder as well, as Open MPI's treematch would.
@@ -75,7 +76,7 @@ fn construct_placed(
     in_order[call.words.len() - 2] = 0;
     call.invoke_slice(&in_order)?;
     let Some(comm) = made.load() else { return Ok(()) };
-    let comm = placement::reorder(call.name(), parent, comm, reorder != 0, recipe)?;
+    let comm = reorder::reorder(call.name(), parent, comm, reorder != 0, recipe)?;
     made.store(comm);
     welcome(parent, comm, true)
 }

@@ -6,11 +6,14 @@ use std::time::Instant;
 
 use log::Level;
 
-use crate::mpi::{self, Rank, Result, abi};
-use crate::report::format::{FORMAT_VERSION, Report};
-use crate::report::{self, Share};
-use crate::route::policy;
-use crate::{config, p2p, profile, topology};
+use engine::p2p;
+use engine::route::policy;
+use engine::topology;
+use formats::config;
+use formats::profile;
+use formats::report::format::{FORMAT_VERSION, Report};
+use formats::report::{self, Share};
+use mpi::{Rank, Result, abi};
 
 struct Plan {
     started: Instant,

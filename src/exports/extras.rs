@@ -4,9 +4,9 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
-use crate::config;
-use crate::mpi::{self, Out, pmpi};
-use crate::topology::{self, World, gpus};
+use engine::topology::{self, World, gpus};
+use formats::config;
+use mpi::{Out, pmpi};
 
 const ERROR_MPI: c_int = -1;
 const ERROR_ARGUMENT: c_int = -2;

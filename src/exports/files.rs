@@ -4,12 +4,13 @@ use std::ffi::c_int;
 
 use super::export;
 use super::watch::Seen;
-use crate::file::Sharing::{Independent, Shared};
-use crate::mpi::abi::File;
-use crate::mpi::file::Access;
-use crate::mpi::{Address, Comm, Data, Datatype, Info, Out, Request, Statuses};
-use crate::route::left::Purpose;
-use crate::{file, topology};
+use engine::file;
+use engine::file::Sharing::{Independent, Shared};
+use engine::route::left::Purpose;
+use engine::topology;
+use mpi::abi::File;
+use mpi::file::Access;
+use mpi::{Address, Comm, Data, Datatype, Info, Out, Request, Statuses};
 
 const READ: bool = true;
 const WRITE: bool = false;

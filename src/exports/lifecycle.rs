@@ -9,11 +9,17 @@ use rustc_hash::FxBuildHasher;
 
 use super::boundary::{Entered, world};
 use super::export;
-use crate::mpi::abi::Errhandler;
-use crate::mpi::{self, Address, Error, Info, Out, Rank, Result, abi, pmpi};
-use crate::p2p::{self, burst};
-use crate::route::{model, policy};
-use crate::{collective, config, cpu, datatype, file, gpu, report, serial, topology};
+use cpu::serial;
+use engine::collective;
+use engine::datatype;
+use engine::file;
+use engine::p2p::{self, burst};
+use engine::route::{model, policy};
+use engine::topology;
+use formats::config;
+use formats::report;
+use mpi::abi::Errhandler;
+use mpi::{Address, Error, Info, Out, Rank, Result, abi, pmpi};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
     if wants_bursts() {
@@ -166,6 +172,6 @@ fn release_all(call: &Entered) {
     datatype::finalise();
     topology::finalise();
     mpi::forget_error_codes();
-    gpu::release_all();
+    cuda::release_all();
     cpu::release_spare();
 }

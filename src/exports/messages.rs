@@ -5,16 +5,16 @@ use std::ffi::c_int;
 use super::boundary::world;
 use super::export;
 use super::watch::Seen;
-use crate::mpi::message::Envelope;
-use crate::mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
-use crate::mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
-use crate::p2p::exchange::Exchange;
-use crate::p2p::message::Role::{Receive, Send};
-use crate::p2p::probe::{self, Probe};
-use crate::p2p::{self, partitioned, persistent, single};
-use crate::route::Direction;
-use crate::route::declined::is_remembered;
-use crate::route::left::Purpose;
+use engine::p2p::exchange::Exchange;
+use engine::p2p::message::Role::{Receive, Send};
+use engine::p2p::probe::{self, Probe};
+use engine::p2p::{self, partitioned, persistent, single};
+use engine::route::Direction;
+use engine::route::declined::is_remembered;
+use engine::route::left::Purpose;
+use mpi::message::Envelope;
+use mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
+use mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm

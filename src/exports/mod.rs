@@ -41,7 +41,7 @@ macro_rules! export {
     };
     (@each [$($name:ident $value:tt),*] $row:tt $forms:ident) => {$(
         const _: () = {
-            static NARROW: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "\0"));
+            static NARROW: ::mpi::Entry = ::mpi::Entry::new(concat!("PMPI_", stringify!($name), "\0"));
             export!(@forms $forms $name $value $row);
         };
     )*};
@@ -53,7 +53,7 @@ macro_rules! export {
     };
     (@forms large $name:ident $value:tt $row:tt) => {
         export!(@forms narrow $name $value $row);
-        static LARGE: $crate::mpi::Entry = $crate::mpi::Entry::new(concat!("PMPI_", stringify!($name), "_c\0"));
+        static LARGE: ::mpi::Entry = ::mpi::Entry::new(concat!("PMPI_", stringify!($name), "_c\0"));
         export!(@form concat!("_", stringify!($name), "_c"), i64, &LARGE, Some(&NARROW), $value $row);
     };
     (@form $name:expr, $count:ty, $entry:expr, $narrow:expr, ($($value:expr)?)
@@ -63,14 +63,14 @@ macro_rules! export {
         const _: () = {
             use $crate::exports::boundary::{self, Kind};
             #[allow(unused_imports)]
-            use $crate::mpi::{Argument, Call, Code};
+            use ::mpi::{Argument, Call, Code};
 
             #[allow(dead_code)]
             type Count = $count;
 
             #[allow(unused_variables)]
-            fn handler($($argument: $type),*) -> $crate::mpi::Handler {
-                $(let $argument = $argument.decode($crate::mpi::abi());)*
+            fn handler($($argument: $type),*) -> ::mpi::Handler {
+                $(let $argument = $argument.decode(::mpi::abi());)*
                 $(let $with = $value;)?
                 $comm.into()
             }
@@ -80,7 +80,7 @@ macro_rules! export {
             fn handle($($argument: $type,)* profiled: bool) -> Code {
                 let (call, words) = (&Call { entry: $entry, narrow: $narrow, profiled }, &[$($argument.word()),*]);
                 let result = boundary::guard(Kind::$kind, #[inline(always)] || {
-                    let abi = $crate::mpi::abi();
+                    let abi = ::mpi::abi();
                     $(let $argument = $argument.decode(abi);)*
                     let $call = &boundary::Entered { call, words };
                     $(let $with = $value;)?
@@ -94,7 +94,7 @@ macro_rules! export {
                 let call = Call { entry: $entry, narrow: $narrow, profiled };
                 #[allow(unused_variables)]
                 let needs_care = || (false $(|| boundary::Shown::needs_care($argument))*) && {
-                    $(let $argument = $argument.decode($crate::mpi::abi());)*
+                    $(let $argument = $argument.decode(::mpi::abi());)*
                     true $(&& !$plain)?
                 };
                 if !boundary::admits(&call, Kind::$kind, needs_care) {
@@ -109,7 +109,7 @@ macro_rules! export {
             #[allow(unused_variables)]
             fn watched($($argument: $type,)* profiled: bool) -> Code {
                 let see = || {
-                    $(let $argument = $argument.decode($crate::mpi::abi());)*
+                    $(let $argument = $argument.decode(::mpi::abi());)*
                     $(let $with = $value;)?
                     None$(.or(Some($seen)))?.unwrap_or($crate::exports::watch::Seen::Nothing)
                 };
@@ -118,7 +118,7 @@ macro_rules! export {
 
             #[inline(always)]
             fn arrive($($argument: $type,)* profiled: bool) -> Code {
-                match Kind::$kind != Kind::Lifecycle && $crate::report::is_watching() {
+                match Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
                     true => watched($($argument,)* profiled),
                     false => enter($($argument,)* profiled),
                 }

@@ -3,11 +3,11 @@
 use super::boundary::{Entered, world};
 use super::export;
 use super::watch::Seen;
-use crate::datatype;
-use crate::mpi::{Address, Comm, Data, Datatype, Out, Result};
-use crate::route::Direction::{self, Pack, Unpack};
-use crate::route::left::Purpose;
-use crate::route::pack::{Format, Packing};
+use engine::datatype;
+use engine::route::Direction::{self, Pack, Unpack};
+use engine::route::left::Purpose;
+use engine::route::pack::{Format, Packing};
+use mpi::{Address, Comm, Data, Datatype, Out, Result};
 
 export!([Pack] + c (
     buf: Address, count: Count, datatype: Datatype, packed: Address, size: Count, position: Out<Count>, comm: Comm

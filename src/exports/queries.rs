@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
-use crate::mpi::{self, Code, Out};
-use crate::{config, gpu};
+use formats::config;
+use mpi::{Code, Out};
 
 /// Holds before `MPI_Init` too, when some programs ask.
 fn takes_device_memory() -> bool {
-    let ours = || !config::get().disable && mpi::detect().is_some() && gpu::has_driver();
+    let ours = || !config::get().disable && mpi::detect().is_some() && cuda::has_driver();
     std::panic::catch_unwind(|| ours() || mpi::is_cuda_aware()).unwrap_or(false)
 }
 

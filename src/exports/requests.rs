@@ -5,11 +5,11 @@ use std::ffi::c_int;
 use super::boundary::{Entered, world};
 use super::export;
 use super::watch::Seen;
-use crate::mpi::request::Manner::{self, Peek, Test, Wait};
-use crate::mpi::request::{Answers, Quorum, Requests};
-use crate::mpi::{Out, Request, Result, Statuses};
-use crate::p2p::complete::Completion;
-use crate::p2p::{self, burst, control, persistent};
+use engine::p2p::complete::Completion;
+use engine::p2p::{self, burst, control, persistent};
+use mpi::request::Manner::{self, Peek, Test, Wait};
+use mpi::request::{Answers, Quorum, Requests};
+use mpi::{Out, Request, Result, Statuses};
 
 type Array = Out<Request>;
 type Int = Out<c_int>;

@@ -5,10 +5,11 @@ use std::ffi::c_int;
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::mpi::{Address, Argument, Class, Data, Datatype, Error, Result, abi};
-use crate::route::model::{self, Way};
-use crate::route::{Buffer, Direction, Leg, Route, Staging, Trip, carry, policy};
-use crate::{config, node, topology};
+use engine::route::model::{self, Way};
+use engine::route::{Buffer, Direction, Leg, Route, Staging, Trip, carry, policy};
+use engine::topology;
+use formats::config;
+use mpi::{Address, Argument, Class, Data, Datatype, Error, Result, abi};
 
 /// 0 unless the library is at work.
 #[unsafe(no_mangle)]

@@ -8,14 +8,15 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::mpi::collective::{Arguments, Form};
-use crate::mpi::message::Envelope;
-use crate::mpi::request::Requests;
-use crate::mpi::{self, Call, Code, Comm, Data, Out, Rank, Request, Result};
-use crate::report::format::Reason;
-use crate::route::left::{self, Purpose};
-use crate::topology::Communicator;
-use crate::{collective, report};
+use engine::collective;
+use engine::route::left::{self, Purpose};
+use engine::topology::Communicator;
+use formats::report;
+use formats::report::format::Reason;
+use mpi::collective::{Arguments, Form};
+use mpi::message::Envelope;
+use mpi::request::Requests;
+use mpi::{Call, Code, Comm, Data, Out, Rank, Request, Result};
 
 /// What a call's arguments say.
 pub enum Seen {

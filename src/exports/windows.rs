@@ -5,10 +5,10 @@ use std::ffi::c_int;
 use super::boundary::Entered;
 use super::export;
 use super::watch::Seen;
-use crate::collective::window::{admit, admit_together};
-use crate::mpi::abi::{Op, Win};
-use crate::mpi::{Address, Class, Comm, Data, Datatype, Error, Info, Rank, Result, abi};
-use crate::route::left::Purpose;
+use engine::collective::window::{admit, admit_together};
+use engine::route::left::Purpose;
+use mpi::abi::{Op, Win};
+use mpi::{Address, Class, Comm, Data, Datatype, Error, Info, Rank, Result, abi};
 
 export!([Win_create] + c (
     base: Address, size: i64, unit: Count, info: Info, comm: Comm, made: Address

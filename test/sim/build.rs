@@ -4,7 +4,7 @@ use regex_lite::Regex;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const KERNEL_SOURCES: [&str; 3] = ["../../src/**/*.cu", "../../bin/**/*.cu", "tests/*.cu"];
+const KERNEL_SOURCES: [&str; 3] = ["../../crates/**/*.cu", "../../bin/**/*.cu", "tests/*.cu"];
 const HEADERS: &str = "../../include";
 
 /// GCC then calls glue/checks.cpp before each access, and tells it the bounds of each static array.
@@ -18,7 +18,7 @@ const CHECKING_FLAGS: [&str; 5] = [
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so.1,-z,nodelete");
-    // Watching src/ would rebuild on every edit, so scripts/with-simulated-gpu changes this instead.
+    // Watching crates/ would rebuild on every edit, so scripts/with-simulated-gpu changes this instead.
     println!("cargo::rerun-if-env-changed=SIMGPU_KERNEL_CHECKSUM");
     watch("glue".as_ref());
     watch(HEADERS.as_ref());

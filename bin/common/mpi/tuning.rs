@@ -1,6 +1,6 @@
 //! The library's calls for timing each of its routes in one run.
 
-#[path = "../../../src/route/model/way.rs"]
+#[path = "../../../crates/engine/src/route/model/way.rs"]
 mod way;
 
 pub use way::Way;

@@ -1,0 +1,77 @@
+//! Host memory of our own, and copies between layouts that are both in host memory.
+
+mod blocks;
+mod bypass;
+mod distance;
+mod engine;
+mod loops;
+mod memory;
+mod rows;
+pub mod serial;
+mod spans;
+mod squares;
+#[cfg(test)]
+mod tests;
+
+use blocks::At;
+use distance::Distance;
+pub use distance::outgrows_caches;
+use layout::{Bytes, Layout, Transfer, View};
+use loops::{BEST, InstructionSet};
+pub use memory::{HostMemory, is_cheap_to_stage, is_readable, release_spare};
+
+/// Runs a transfer on the calling thread, touching no byte outside it. Its views describe buffers that the
+/// application has lent us, or our own staging.
+#[inline(always)]
+pub fn copy(transfer: Transfer) {
+    copy_with(&BEST, Distance::of, transfer);
+}
+
+#[inline(always)]
+fn copy_with(set: &InstructionSet, distance: impl Fn(&Layout, Bytes) -> Distance, transfer: Transfer) {
+    let Transfer { from, to, bytes } = transfer;
+    let (loops, scattered, packed) = match (from.as_contiguous(), to.as_contiguous()) {
+        _ if bytes == 0 => return,
+        (_, Some(packed)) => (&set.pack, from, packed),
+        (Some(packed), _) => (&set.unpack, to, packed),
+        (None, None) => return copy_in_steps(from, to, bytes),
+    };
+    let View { layout, skip, .. } = scattered;
+    let at = At { scattered: scattered.origin() as *mut u8, packed: packed.wrapping_sub(skip) as *mut u8 };
+    // SAFETY: both sides are live buffers, which MPI forbids to overlap, and `set` is an available one.
+    unsafe { engine::run(loops, distance(layout, bytes), layout, at, skip as usize, (skip + bytes) as usize) }
+}
+
+/// Through a buffer that stays in cache.
+#[inline(never)]
+fn copy_in_steps(from: View, to: View, bytes: u64) {
+    let mut between = vec![0u8; bytes.min(256 << 10) as usize];
+    let packed = View::contiguous(between.as_mut_ptr().expose_provenance() as u64);
+    for done in (0..bytes).step_by(between.len()) {
+        let bytes = (bytes - done).min(between.len() as u64);
+        copy(Transfer { from: from.skipping(done), to: packed, bytes });
+        copy(Transfer { from: packed, to: to.skipping(done), bytes });
+    }
+}
+
+/// Starts a thread of ours, with every signal blocked so that the application's go where they always did.
+pub fn spawn(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    // SAFETY: signal sets are plain data, and this thread's mask is put back as it was.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        thread
+    }
+}
+
+/// Lends `body` host staging that its caller owns.
+pub fn with_bytes<T>(address: u64, bytes: u64, body: impl FnOnce(&mut [u8]) -> T) -> T {
+    // SAFETY: staging is live and unshared while its owner works on it, and any bits are valid bytes.
+    body(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, bytes as usize) })
+}

@@ -1,0 +1,143 @@
+//! The allocations that this rank lets peers map.
+//!
+//! A peer's mapping keeps an allocation's memory in use after its owner has freed it. So only a share of the
+//! device's memory is ever exported, and peers are told when an allocation is gone.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{mailbox, service};
+use cuda::Allocation;
+use node::{EXPORTS, Place};
+
+/// Of the device's memory, one part in this many.
+const SHARE: u64 = 8;
+const MOST_SIGHTINGS: usize = 4096;
+
+struct Export {
+    allocation: Arc<Allocation>,
+    slot: usize,
+    /// What it counts towards the share.
+    bytes: u64,
+    importers: Vec<Place>,
+}
+
+#[derive(Default)]
+struct Exports {
+    by_id: FxHashMap<u64, Export>,
+    /// Freed allocations that peers may still have mapped, with their slots.
+    closing: Vec<(usize, Range<u64>)>,
+    free_slots: Vec<usize>,
+    bytes: u64,
+    /// The round in which each allocation that is not exported was first sent from.
+    sightings: FxHashMap<u64, u64>,
+}
+
+static TABLE: LazyLock<Mutex<Exports>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Terms {
+    /// Mapping costs as much as a hundred launches, so wait until it is used again after this round.
+    IfReused {
+        round: u64,
+    },
+    IfAffordable,
+    /// One of our own slabs, which are never freed.
+    Always,
+}
+
+/// The slot in which `peer` will find the allocation, if it is exported on these terms.
+pub fn slot(allocation: &Arc<Allocation>, peer: Place, terms: Terms) -> Option<usize> {
+    let table = &mut *TABLE.lock();
+    let export = match table.by_id.get_mut(&allocation.id) {
+        Some(export) => export,
+        None => table.add(allocation, terms).and_then(|()| table.by_id.get_mut(&allocation.id))?,
+    };
+    if !export.importers.contains(&peer) {
+        export.importers.push(peer);
+    }
+    Some(export.slot)
+}
+
+/// Whether a peer still maps a freed allocation that had some of this one's addresses. The peer's driver would then
+/// refuse to map this one, on which a CUDA-aware library aborts.
+#[inline]
+pub fn is_shadowed(allocation: &Allocation) -> bool {
+    if node::get().is_none() || allocation.unshadowed.load(Relaxed) {
+        return false;
+    }
+    let table = &mut *TABLE.lock();
+    let overlaps =
+        |range: &Range<u64>| range.start < allocation.range.end && allocation.range.start < range.end;
+    if table.by_id.iter().any(|(id, export)| *id != allocation.id && overlaps(&export.allocation.range)) {
+        table.retire_freed();
+    }
+    table.reclaim_slots();
+    let shadowed = table.closing.iter().any(|(_, range)| overlaps(range));
+    allocation.unshadowed.store(!shadowed, Relaxed);
+    shadowed
+}
+
+/// Retires what the application has freed.
+pub fn retire_freed() {
+    TABLE.lock().retire_freed();
+}
+
+pub fn clear() {
+    *TABLE.lock() = Exports::default();
+}
+
+impl Exports {
+    fn add(&mut self, allocation: &Arc<Allocation>, terms: Terms) -> Option<()> {
+        if let Terms::IfReused { round } = terms {
+            if self.sightings.len() >= MOST_SIGHTINGS {
+                self.sightings.clear();
+            }
+            if *self.sightings.entry(allocation.id).or_insert(round) == round {
+                return None;
+            }
+        }
+        let bytes = if terms == Terms::Always { 0 } else { allocation.range.end - allocation.range.start };
+        self.reclaim_slots();
+        // The service thread is what makes room, since looking for it takes a query for each export.
+        let share = allocation.gpu.device().ok()?.memory / SHARE;
+        if self.bytes + bytes > share || self.by_id.len() + self.closing.len() >= EXPORTS {
+            return None;
+        }
+        let handle = allocation.export().inspect_err(|error| log::debug!("can't export: {error}")).ok()?;
+        // The new allocation may have the address of a freed one, which peers must first unmap.
+        self.retire_freed();
+        let slot = self.free_slots.pop().unwrap_or(self.by_id.len() + self.closing.len());
+        let shared = &mailbox().own().exports[slot];
+        shared.handle.iter().zip(handle).for_each(|(word, value)| word.store(value, Relaxed));
+        shared.id.store(allocation.id, Release);
+        self.sightings.remove(&allocation.id);
+        self.by_id.insert(
+            allocation.id,
+            Export { allocation: allocation.clone(), slot, bytes, importers: Vec::new() },
+        );
+        self.bytes += bytes;
+        service::watch_exports();
+        Some(())
+    }
+
+    fn retire_freed(&mut self) {
+        for (_, export) in self.by_id.extract_if(|_, export| export.allocation.is_gone()) {
+            mailbox().own().exports[export.slot].id.store(0, SeqCst);
+            export.importers.iter().for_each(|peer| mailbox().station(*peer).ring_bell());
+            self.closing.push((export.slot, export.allocation.range.clone()));
+            self.bytes -= export.bytes;
+        }
+    }
+
+    fn reclaim_slots(&mut self) {
+        let closed = self
+            .closing
+            .extract_if(.., |(slot, _)| mailbox().own().exports[*slot].mappings.load(SeqCst) == 0);
+        self.free_slots.extend(closed.map(|(slot, _)| slot));
+    }
+}

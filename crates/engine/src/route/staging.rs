@@ -1,0 +1,130 @@
+//! Memory that holds packed bytes while the library works on them.
+
+use std::sync::Arc;
+
+use super::{Buffer, Route, direct};
+use cpu::HostMemory;
+use cuda::{Gpu, GpuId, Lease};
+use formats::report::{self, Counter, Via};
+use layout::{Bytes, Layout, View};
+use mpi::{Class, Error, Result};
+
+/// Where packed bytes are.
+#[derive(Clone, Copy)]
+pub struct Spot<'a> {
+    /// As MPI and the copy engines address them.
+    pub address: u64,
+    /// The GPU whose kernels should use them in place, and the address that those see.
+    pub mapped: Option<(GpuId, u64)>,
+    /// If they are not packed after all: their layout at the mapped address, and the position to start from.
+    pub scattered: Option<(&'a Layout, Bytes)>,
+    /// What the time of a copy to or from them is counted under.
+    pub via: Via,
+}
+
+impl<'a> Spot<'a> {
+    pub fn on_host(address: u64) -> Self {
+        Self { address, mapped: None, scattered: None, via: Via::Staged }
+    }
+
+    pub fn via(self, via: Via) -> Self {
+        Self { via, ..self }
+    }
+
+    /// The bytes of a buffer that is all on one GPU.
+    pub fn inside(buffer: &'a Buffer) -> Option<Self> {
+        let contiguous = buffer.view().as_contiguous();
+        let address = contiguous.unwrap_or(buffer.address);
+        Some(Self {
+            address,
+            mapped: Some((buffer.gpu()?.id(), address)),
+            scattered: contiguous.is_none().then_some((&buffer.layout, 0)),
+            via: Via::Device,
+        })
+    }
+
+    pub fn plus(self, bytes: Bytes) -> Self {
+        match self.scattered {
+            Some((layout, skip)) => Self { scattered: Some((layout, skip + bytes)), ..self },
+            None => Self {
+                address: self.address + bytes,
+                mapped: self.mapped.map(|(gpu, at)| (gpu, at + bytes)),
+                ..self
+            },
+        }
+    }
+
+    /// The bytes as a kernel sees them at `address`.
+    pub fn view(&self, address: u64) -> View<'a> {
+        self.scattered.map_or(View::contiguous(address), |(layout, skip)| View { layout, address, skip })
+    }
+}
+
+enum Memory {
+    Slab(Lease),
+    Pageable(HostMemory),
+}
+
+pub struct Staging {
+    memory: Memory,
+    /// The route that this memory allows, which past the cap is not the one asked for.
+    pub route: Route,
+}
+
+impl Staging {
+    pub fn new(gpu: Option<&Arc<Gpu>>, route: Route, bytes: Bytes) -> Result<Self> {
+        report::note_handled();
+        if let Some(gpu) = gpu {
+            let on_device = (route == Route::Device).then(|| Self::on_device(gpu, bytes)).flatten();
+            if let Some(staging) = on_device.filter(|staging| !staging.is_shadowed()) {
+                return Ok(staging);
+            }
+            if let Some(lease) = gpu.lease_pinned(bytes) {
+                let route = if route == Route::Staged { route } else { Route::OneShot };
+                return Ok(Self { memory: Memory::Slab(lease), route });
+            }
+            Counter::PageableAllocations.add();
+        }
+        let memory = host_memory(bytes)?;
+        memory.will_fill();
+        Ok(Self { memory: Memory::Pageable(memory), route: Route::Staged })
+    }
+
+    /// `None` past the cap.
+    pub fn on_device(gpu: &Arc<Gpu>, bytes: Bytes) -> Option<Self> {
+        Some(Self { memory: Memory::Slab(gpu.lease_device(bytes)?), route: Route::Device })
+    }
+
+    /// A slab too may take the address of an allocation that the application has freed.
+    fn is_shadowed(&self) -> bool {
+        node::get().is_some()
+            && matches!(cuda::find_allocation(self.address()), Ok(Some(slab)) if direct::is_shadowed(&slab))
+    }
+
+    /// Counts a buffer under its route.
+    pub fn count(&self, on_gpu: bool, bytes: impl FnOnce() -> Bytes) {
+        if on_gpu { self.route.into() } else { Via::Host }.count(bytes);
+    }
+
+    pub fn spot(&self) -> Spot<'_> {
+        match &self.memory {
+            Memory::Slab(lease) => Spot {
+                address: lease.address,
+                mapped: (self.route != Route::Staged).then_some((lease.gpu(), lease.mapped)),
+                scattered: None,
+                via: self.route.into(),
+            },
+            Memory::Pageable(memory) => Spot::on_host(memory.address()),
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.spot().address
+    }
+}
+
+pub fn host_memory(bytes: Bytes) -> Result<HostMemory> {
+    HostMemory::new(bytes).map_err(|cause| {
+        Error::new(Class::NoMemory, format!("can't allocate {bytes} bytes of host staging: {cause}"))
+    })
+}

@@ -1,0 +1,84 @@
+//! What we know about the job's ranks: who shares a node, and what they have agreed on.
+
+mod communicator;
+pub mod gpus;
+mod map;
+mod runs;
+
+use std::sync::OnceLock;
+
+pub use communicator::{Communicator, adopt, free, unseen};
+
+use formats::config::{self, Alltoallv, Placement};
+use mpi::{Comm, Rank, Result, abi};
+
+pub struct World {
+    /// The world ranks on this node, ascending. `TEMPI_RANKS_PER_NODE` may make a node less than a host.
+    pub node: Vec<Rank>,
+    /// Of those ranks, in that order.
+    pub node_comm: Comm,
+    /// For each world rank, the lowest world rank of its node.
+    pub leaders: Vec<i32>,
+    /// Every rank has a CUDA driver, so none is idle and we may add collective calls of our own.
+    pub all_active: bool,
+    /// Rank 0's choice.
+    pub alltoallv: Alltoallv,
+    /// Rank 0's choice.
+    pub placement: Placement,
+}
+
+static WORLD: OnceLock<World> = OnceLock::new();
+
+/// `None` in a program that has only sessions.
+#[inline]
+pub fn world() -> Option<&'static World> {
+    WORLD.get()
+}
+
+/// Collective over the world.
+pub fn discover() -> Result<()> {
+    let (comm, config) = (abi().comm_world, config::get());
+    let [alltoallv, placement, ranks_per_node] = settle([
+        ("TEMPI_*ALLTOALLV*", config.alltoallv as usize),
+        ("TEMPI_PLACEMENT_*", config.placement as usize),
+        ("TEMPI_RANKS_PER_NODE", config.ranks_per_node.map_or(0, usize::from)),
+    ])?;
+    let node_comm = split_into_nodes(comm, ranks_per_node)?;
+    let members: Vec<_> = (0..node_comm.size()? as i32).map(Rank).collect();
+    let node: Vec<_> = node_comm.translate(&members, comm)?.into_iter().flatten().collect();
+
+    let (alltoallv, placement) = (Alltoallv::ALL[alltoallv].1, Placement::ALL[placement].1);
+    let (leaders, all_active) = (comm.gather_all(node[0].0)?, comm.all(cuda::has_driver())?);
+    map::show(&leaders)?;
+    let world = World { node, node_comm, leaders, all_active, alltoallv, placement };
+    if WORLD.get_or_init(|| world).all_active {
+        communicator::adopt_predefined()?;
+    }
+    Ok(())
+}
+
+/// Rank 0's values of the knobs that all ranks must agree on.
+fn settle(knobs: [(&str, usize); 3]) -> Result<[usize; 3]> {
+    let settled = abi().comm_world.broadcast(knobs.map(|knob| knob.1))?;
+    let differing = knobs.iter().zip(settled).filter(|(knob, value)| knob.1 != *value);
+    let names: Vec<_> = differing.map(|((name, _), _)| *name).collect();
+    if abi().comm_world.is_first_where(!names.is_empty())? {
+        log::warn!(
+            "the {} knobs differ from rank 0's, here and perhaps on later ranks; using rank 0's",
+            names.join(" and ")
+        );
+    }
+    Ok(settled)
+}
+
+/// Unless `ranks_per_node` is 0, each host is divided further, at its multiples.
+fn split_into_nodes(world: Comm, ranks_per_node: usize) -> Result<Comm> {
+    let host = world.split_by_node()?;
+    let Some(block) = (world.rank()?.0 as usize).checked_div(ranks_per_node) else { return Ok(host) };
+    let node = host.split(block as i32, 0)?;
+    host.free().map(|()| node)
+}
+
+pub fn finalise() {
+    communicator::finalise();
+}

@@ -1,0 +1,5 @@
+//! What users set and read: knobs, `perf.json` and reports.
+
+pub mod config;
+pub mod profile;
+pub mod report;
