@@ -1,8 +1,7 @@
 //! The CUDA driver's entry points and constants, as `cuda.h` declares them.
 //!
 //! Status codes are plain integers, since a newer driver may return one that we have never heard of.
-//! Every call here exists in CUDA 11.7's driver. The programs in `bin/` include this file too, so it
-//! imports nothing from the crate.
+//! Every call here exists in CUDA 11.7's driver.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -68,6 +67,7 @@ pub struct Failure {
 
 /// Declares a table of driver calls. Each becomes an `unsafe` method that returns a `Result`, and its
 /// bare function is the field of the same name.
+#[macro_export]
 macro_rules! driver_calls {
     ($(#[$doc:meta])* $table:ident { $($call:ident($($argument:ident: $type:ty),*);)* }) => {
         $(#[$doc])*
@@ -118,7 +118,7 @@ macro_rules! driver_calls {
         }
     };
 }
-pub(crate) use driver_calls;
+pub use driver_calls;
 
 impl Failure {
     #[cold]

@@ -1,6 +1,4 @@
 //! What the driver says of the GPUs that this process can see. None of it needs a context.
-//!
-//! The programs in `bin/` include this file too, so it imports only `driver`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::PathBuf;

@@ -5,7 +5,6 @@
 
 mod context;
 pub mod driver;
-#[allow(dead_code, reason = "`tempi doctor` makes one of its calls")]
 pub mod inventory;
 mod ipc;
 mod launches;

@@ -96,7 +96,6 @@ pub fn get() -> &'static Config {
 }
 
 /// Every variable that the library or its programs read.
-#[allow(dead_code, reason = "for `tempi doctor`, which includes this file")]
 pub fn names() -> Vec<String> {
     // These two are needed where MPI has not started.
     let names = std::cell::RefCell::new(vec!["TEMPI_CACHE_DIR".to_owned(), "TEMPI_MPI_LIBRARY".to_owned()]);

@@ -3,3 +3,4 @@
 pub mod config;
 pub mod profile;
 pub mod report;
+pub mod way;

@@ -1,15 +1,14 @@
-//! Decides which process takes which vertex of a graph. It knows nothing of MPI, and `bench-placement`
-//! includes it too, so it imports nothing from the crate.
+//! Decides which process takes which vertex of a graph. It knows nothing of MPI.
 
 mod bisection;
 mod boxes;
+pub mod gpus;
 mod graph;
 mod kahip;
 mod lattice;
 mod partitioner;
 mod refine;
-#[cfg(test)]
-mod stencil;
+pub mod stencil;
 #[cfg(test)]
 mod tests;
 

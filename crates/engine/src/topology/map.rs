@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::runs::runs;
+use formats::report::runs;
 use mpi::{Result, abi};
 
 type HostName = [u8; 64];

@@ -3,7 +3,6 @@
 mod communicator;
 pub mod gpus;
 mod map;
-mod runs;
 
 use std::sync::OnceLock;
 

@@ -1,7 +1,4 @@
 //! `perf.json`: what `measure-system` found, where it is kept, and whether it holds for this machine.
-//!
-//! The programs in `bin/` include this folder too, so it imports nothing from the crate.
-#![allow(dead_code, reason = "the library and bin/ each use some")]
 
 pub mod format;
 pub mod machine;

@@ -1,4 +1,4 @@
-//! The file that `TEMPI_REPORT` names. The `tempi` command includes this too.
+//! The file that `TEMPI_REPORT` names.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -15,7 +15,6 @@ pub fn check(path: &Path) -> io::Result<()> {
     }
 }
 
-#[allow(dead_code, reason = "the command only checks")]
 pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // Opening a pipe that nobody reads would hang the job.
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC | OFlags::NONBLOCK;

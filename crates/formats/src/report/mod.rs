@@ -5,6 +5,7 @@ mod counters;
 pub mod file;
 pub mod format;
 mod job;
+mod runs;
 mod text;
 mod work;
 
@@ -15,6 +16,7 @@ pub use counters::{
     Counter, Via, count_call, count_sent, is_watching, note_handled, start_watching, take_handled,
 };
 pub use job::{Share, complete};
+pub use runs::runs;
 pub use text::summary;
 pub use work::{Piece, Range, is_profiled, timed};
 

@@ -104,8 +104,7 @@ fn every_program_has_help_and_a_version(_: &Mpi) -> Result<Verdict> {
         process.args(&command[1..]).arg(option).env("TEMPI_MPI_LIBRARY", "none");
         Ok(Output::new(format!("{process:?}"), process.output()?))
     };
-    let manifest = include_str!("../../../../Cargo.toml");
-    let names = manifest.split("[[bin]]\nname = \"").skip(1).filter_map(|rest| rest.split('"').next());
+    let names = include_str!("../../../../bin/links.txt").lines().chain(["tempi"]);
     let mut commands: Vec<_> =
         names.map(|name| vec![host::path(&format!("target/release/{name}"))]).collect();
     let tempi = [host::path("target/release/tempi")];

@@ -184,7 +184,7 @@ fn ctrl_c_stops_mps(desk: Desk) -> Result<()> {
 
 /// From a copy that is laid out as an install, in a folder with a space.
 fn host_memory_is_timed_and_plotted(mut desk: Desk) -> Result<()> {
-    for (folder, name) in [("bin", "tempi"), ("bin", "bench-mpi-pack"), ("lib", "libtempi_rs.so")] {
+    for (folder, name) in [("bin", "tempi"), ("lib", "libtempi_rs.so")] {
         let to = desk.path(&format!("my prefix/{folder}"));
         fs::create_dir_all(&to)?;
         // Not by this process: a child that another test forks meanwhile would keep the program busy.

@@ -5,7 +5,6 @@ mod engine;
 mod series;
 mod shape;
 mod share;
-mod way;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
@@ -13,9 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use costs::Costs;
 pub use costs::Offer;
+pub use formats::way::Way;
 pub use shape::Shape;
 use shape::{Answers, LONGEST_BLOCK};
-pub use way::Way;
 
 use super::{Route, policy};
 use crate::topology;

@@ -1,8 +1,8 @@
 //! What is amiss with a job's use of its nodes. Each kind is one line, however many nodes have it.
 
 use super::census::{Cache, Census};
-use crate::topology::runs::runs;
 use formats::report::format::{Finding, NodeGpu};
+use formats::report::runs;
 
 const NODES_NAMED: usize = 4;
 

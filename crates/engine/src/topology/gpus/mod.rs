@@ -1,7 +1,6 @@
 //! Which ranks use which GPUs: each rank's share of its node's, and the survey at `MPI_Finalize`.
 
 mod census;
-mod deal;
 mod findings;
 mod share;
 

@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxBuildHasher;
 
-use super::deal;
 use crate::topology::World;
 use cuda::driver::Failure;
 use cuda::inventory::{self, Card};
@@ -31,7 +30,10 @@ pub fn own_share(world: &World) -> Result<&'static Share> {
     let ordinals = match config::get().gpu_share {
         _ if seen.is_empty() => Vec::new(),
         Some(count) => (0..seen.len().min(count.get())).collect(),
-        None => seen[deal::share(turn, ranks, seen.len())].iter().map(|(_, ordinal)| *ordinal).collect(),
+        None => seen[placement::gpus::share(turn, ranks, seen.len())]
+            .iter()
+            .map(|(_, ordinal)| *ordinal)
+            .collect(),
     };
     Ok(SHARE.get_or_init(|| cards.map(|_| ordinals)))
 }

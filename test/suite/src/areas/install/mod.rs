@@ -84,8 +84,7 @@ fn is_complete(prefix: &Path) -> Result<()> {
     ] {
         ensure!(prefix.join(file).is_file(), "{file} is not installed");
     }
-    for source in [host::files("bin/*.rs"), host::files("bin/*/main.rs")].concat() {
-        let name = Path::new(source.trim_end_matches("/main.rs")).file_stem().unwrap_or_default();
+    for name in include_str!("../../../../../bin/links.txt").lines().chain(["tempi"]) {
         let version = host::stdout_of(Command::new(prefix.join("bin").join(name)).arg("--version"))?;
         ensure!(version.contains(env!("CARGO_PKG_VERSION")), "{name:?} --version says {version}");
     }

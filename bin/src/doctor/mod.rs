@@ -1,0 +1,107 @@
+//! `tempi doctor`: what this node has, what is wrong with it, and how to put that right.
+
+pub mod driver;
+mod loading;
+pub mod self_test;
+mod variables;
+
+use crate::child;
+use crate::console::{self, Usage};
+use anyhow::{Result, ensure};
+use harness::local::LocalRank;
+use harness::preload;
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The path of a program: also check how it is linked, and test with its MPI. It is not run
+    program: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Verdict {
+    Fine,
+    /// Everything works, but there is something to gain.
+    Note,
+    Problem,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Check {
+    verdict: Verdict,
+    subject: String,
+    text: String,
+    fix: String,
+}
+
+impl Check {
+    fn new(verdict: Verdict, subject: &str, text: impl Display, fix: impl Display) -> Self {
+        Self { verdict, subject: subject.into(), text: format!("{text:#}"), fix: fix.to_string() }
+    }
+
+    fn fine(subject: &str, text: impl Display) -> Self {
+        Self::new(Verdict::Fine, subject, text, "")
+    }
+
+    fn note(subject: &str, text: impl Display, fix: impl Display) -> Self {
+        Self::new(Verdict::Note, subject, text, fix)
+    }
+
+    fn problem(subject: &str, text: impl Display, fix: impl Display) -> Self {
+        Self::new(Verdict::Problem, subject, text, fix)
+    }
+
+    /// From a task, at once, so that a later crash doesn't lose it.
+    fn reply(self) {
+        child::reply(&self);
+    }
+}
+
+impl Display for Check {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let verdict = ["ok", "note", "PROBLEM"][self.verdict as usize];
+        let indent = format!("\n{:21}", "");
+        write!(out, "{verdict:9}{:12}{}", self.subject, self.text.replace('\n', &indent))?;
+        if !self.fix.is_empty() {
+            write!(out, "{indent}fix: {}", self.fix)?;
+        }
+        writeln!(out)
+    }
+}
+
+/// Under a launcher, all ranks take the self-test together, and the first of each node speaks for it.
+pub fn run(options: Options) -> Result<()> {
+    if let Some(program) = &options.program {
+        ensure!(program.is_file(), Usage(format!("there is no file {}", program.display())));
+    }
+    let (linking, own_mpi) = options.program.as_deref().map(loading::program).transpose()?.unzip();
+    let local = LocalRank::find()?;
+    let first = local.rank == 0;
+    // The self-test comes last, since a launcher may end every rank as soon as one has failed.
+    let of_node = first.then(|| [driver::send(), loading::preloads(), variables::examine()]);
+    let mut checks = Vec::new();
+    match preload::library().and_then(|library| Ok((library, preload::variables()?))) {
+        Ok((library, variables)) => {
+            checks.push(Check::fine("library", library.display()));
+            checks.extend(self_test::send(variables, own_mpi.flatten()));
+        }
+        Err(error) => {
+            checks.push(Check::problem("library", error, "install it again, with scripts/install or pip"));
+        }
+    }
+    checks.extend(linking);
+    let is_problem = |check: &Check| check.verdict == Verdict::Problem;
+    checks.retain(|check| first || (is_problem(check) && check.subject == self_test::SUBJECT));
+    checks.extend(of_node.into_iter().flatten().flatten());
+
+    let (problems, host) = (checks.iter().filter(|check| is_problem(check)).count(), console::host());
+    if !checks.is_empty() {
+        let rank = if first { String::new() } else { format!(", rank {} of the node", local.rank) };
+        let lines: String = checks.iter().map(Check::to_string).collect();
+        console::print(&format!("tempi {} on {host}{rank}\n{lines}", env!("CARGO_PKG_VERSION")))?;
+    }
+    ensure!(problems == 0, "found {problems} problem{} on {host}", if problems == 1 { "" } else { "s" });
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Host, pinned and device memory behind one type, and the check of what ends up in it.
+//!
+//! A buffer lends out addresses but never references, so MPI and kernels may write to it at any time.
+
+use super::gpu::Gpu;
+use anyhow::{Result, ensure};
+use cuda::driver::DevicePointer;
+use std::alloc::{self, Layout};
+use std::ops::Range;
+
+/// What a destination holds until it is written. Payloads are above both fillers.
+pub const UNWRITTEN: u8 = 0x5a;
+/// What lies between the blocks of a source.
+pub const SOURCE_GAP: u8 = 0x33;
+/// Each end of a buffer has a margin, which shows stray writes and lets a kernel read whole aligned words.
+pub const MARGIN: usize = 256;
+const PAGE: usize = 4096;
+/// Fills and checks go through a scratch area that stays in the cache.
+const PIECE: usize = 4 << 20;
+
+/// Random bytes that are never zero or a filler.
+pub fn payload(bytes: usize, seed: usize) -> Vec<u8> {
+    let mut payload = vec![0; bytes];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut payload);
+    payload.iter_mut().for_each(|byte| *byte |= 0x80);
+    payload
+}
+
+#[derive(Clone, Copy)]
+pub enum Memory<'a> {
+    Host,
+    Pinned(&'a Gpu),
+    Device(&'a Gpu),
+}
+
+pub struct Buffer<'a> {
+    memory: Memory<'a>,
+    /// The start of the lower margin, as MPI and as kernels know it.
+    base: *mut u8,
+    device_base: DevicePointer,
+    len: usize,
+}
+
+impl<'a> Buffer<'a> {
+    pub fn blank(memory: Memory<'a>, len: usize) -> Result<Self> {
+        let buffer = Self::allocate(memory, len)?;
+        buffer.clear()?;
+        Ok(buffer)
+    }
+
+    pub fn holding(memory: Memory<'a>, bytes: &[u8]) -> Result<Self> {
+        let buffer = Self::allocate(memory, bytes.len())?;
+        buffer.write(MARGIN, bytes)?;
+        Ok(buffer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn at(&self, offset: usize) -> Place<'_> {
+        Place { buffer: self, offset }
+    }
+
+    pub fn contents(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len];
+        self.read(MARGIN, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn allocate(memory: Memory<'a>, len: usize) -> Result<Self> {
+        let total = len + 2 * MARGIN;
+        let (base, device_base) = match memory {
+            // SAFETY: the size is not zero.
+            Memory::Host => (unsafe { alloc::alloc(Layout::from_size_align(total, PAGE)?) }, 0),
+            Memory::Pinned(gpu) => gpu.allocate_pinned(total)?,
+            Memory::Device(gpu) => gpu.allocate(total).map(|pointer| (pointer as *mut u8, pointer))?,
+        };
+        ensure!(!base.is_null(), "cannot allocate {total} bytes of host memory");
+        let buffer = Self { memory, base, device_base, len };
+        buffer.write(0, &[UNWRITTEN; MARGIN])?;
+        buffer.write(MARGIN + len, &[UNWRITTEN; MARGIN])?;
+        Ok(buffer)
+    }
+
+    fn clear(&self) -> Result<()> {
+        let filler = vec![UNWRITTEN; PIECE.min(self.len)];
+        (0..self.len)
+            .step_by(PIECE)
+            .try_for_each(|start| self.write(MARGIN + start, &filler[..PIECE.min(self.len - start)]))
+    }
+
+    fn write(&self, start: usize, bytes: &[u8]) -> Result<()> {
+        assert!(start + bytes.len() <= self.len + 2 * MARGIN);
+        // SAFETY: the range is inside the allocation.
+        unsafe {
+            match self.memory {
+                Memory::Device(gpu) => gpu.upload(self.device_base + start as u64, bytes)?,
+                _ => self.base.add(start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        assert!(start + bytes.len() <= self.len + 2 * MARGIN);
+        // SAFETY: the range is inside the allocation, all of which has been written.
+        unsafe {
+            match self.memory {
+                Memory::Device(gpu) => gpu.download(bytes, self.device_base + start as u64)?,
+                _ => self.base.add(start).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Buffer<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the memory was allocated this way, and every `Place` has ended.
+        unsafe {
+            match self.memory {
+                Memory::Host => {
+                    alloc::dealloc(self.base, Layout::from_size_align_unchecked(self.len + 2 * MARGIN, PAGE));
+                }
+                Memory::Pinned(gpu) => gpu.free_pinned(self.base),
+                Memory::Device(gpu) => gpu.free(self.device_base),
+            }
+        }
+    }
+}
+
+/// An address in a live buffer.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    buffer: &'a Buffer<'a>,
+    offset: usize,
+}
+
+impl Place<'_> {
+    /// Panics unless these offsets from here are inside the buffer.
+    pub fn check(self, reach: Range<isize>) {
+        let here = self.offset as isize;
+        assert!(here + reach.start >= 0 && here + reach.end <= self.buffer.len as isize);
+    }
+
+    pub fn pointer(self) -> *mut u8 {
+        self.buffer.base.wrapping_add(MARGIN + self.offset)
+    }
+
+    pub fn host_pointer(self) -> *mut u8 {
+        assert!(!matches!(self.buffer.memory, Memory::Device(_)));
+        self.pointer()
+    }
+
+    pub fn device_pointer(self) -> DevicePointer {
+        assert!(!matches!(self.buffer.memory, Memory::Host));
+        self.buffer.device_base + (MARGIN + self.offset) as u64
+    }
+}
+
+/// A buffer that an operation writes, with what it holds before and must hold after.
+pub struct Output<'a> {
+    pub buffer: Buffer<'a>,
+    /// `None` for a blank buffer.
+    before: Option<Vec<u8>>,
+    after: Vec<u8>,
+}
+
+impl<'a> Output<'a> {
+    pub fn blank(memory: Memory<'a>, after: Vec<u8>) -> Result<Self> {
+        Ok(Self { buffer: Buffer::blank(memory, after.len())?, before: None, after })
+    }
+
+    pub fn updated(memory: Memory<'a>, before: Vec<u8>, after: Vec<u8>) -> Result<Self> {
+        Ok(Self { buffer: Buffer::holding(memory, &before)?, before: Some(before), after })
+    }
+
+    pub fn reset(&self) -> Result<()> {
+        match &self.before {
+            Some(bytes) => self.buffer.write(MARGIN, bytes),
+            None => self.buffer.clear(),
+        }
+    }
+
+    /// Describes the first wrong byte, margins included.
+    pub fn find_mistake(&self) -> Result<Option<String>> {
+        let margin = [UNWRITTEN; MARGIN].as_slice();
+        let (mut scratch, mut start) = (vec![0; self.after.len().clamp(MARGIN, PIECE)], 0);
+        for expected in [margin].into_iter().chain(self.after.chunks(PIECE)).chain([margin]) {
+            let found = &mut scratch[..expected.len()];
+            self.buffer.read(start, found)?;
+            if found != expected
+                && let Some(index) =
+                    found.iter().zip(expected).position(|(found, expected)| found != expected)
+            {
+                let offset = (start + index) as isize - MARGIN as isize;
+                return Ok(Some(format!(
+                    "byte {offset} is {:#04x}, not {:#04x}",
+                    found[index], expected[index]
+                )));
+            }
+            start += expected.len();
+        }
+        Ok(None)
+    }
+}

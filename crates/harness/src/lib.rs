@@ -1,0 +1,16 @@
+//! MPI and a GPU as an application uses them, for the programs in `bin/`: buffers that check their bounds, calls
+//! on those buffers, and the hand-written loops and kernels that the benchmarks compare the library with.
+//!
+//! It holds all the `unsafe` that the programs need. The library does not link it.
+
+pub mod buffer;
+pub mod datatype;
+pub mod floor;
+pub mod gpu;
+pub mod ipc;
+pub mod launcher;
+pub mod local;
+pub mod mpi;
+pub mod preload;
+pub mod shape;
+pub mod timer;
