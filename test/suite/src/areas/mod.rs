@@ -39,6 +39,7 @@ mod measuring;
 mod memory;
 mod messages;
 mod outside;
+mod paced;
 mod pack;
 mod page;
 mod placement;
@@ -83,6 +84,7 @@ areas! {
     memory,
     messages,
     outside,
+    paced,
     pack,
     page,
     placement,
