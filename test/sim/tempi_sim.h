@@ -13,6 +13,9 @@
  *   calls              driver calls of any name
  *   initialized        1 after a successful cuInit
  *   launches, copies   kernels and copies queued
+ *   priority_launches, priority_copies
+ *                      those of them on a non-blocking stream of the greatest priority
+ *   waits              calls that synchronise a stream, an event or a context
  *   allocations        device, pool, managed, VMM and pinned allocations, and registrations
  *   contexts           contexts created; a primary context counts each time it becomes active
  *   device_syncs       calls that wait for the whole context: cuCtxSynchronize, cuMemFree, cuMemFreeHost,

@@ -8,6 +8,7 @@ use crate::device::{DRIVER_VERSION, write_text};
 use crate::gpu::Gpu;
 use crate::kernel::Shape;
 use crate::memory::{GRANULE, IpcHandle};
+use crate::queue::{GREATEST_PRIORITY, LEAST_PRIORITY};
 use crate::stream::{HostFunction, IN_HOST_FUNCTION};
 use std::ffi::{c_char, c_int, c_uint};
 
@@ -80,13 +81,19 @@ driver_calls! { gpu;
     cuCtxGetDevice(out: Out<Ordinal>) => out.set(gpu.current_device()?);
     cuCtxGetId(context: Handle, out: Out<u64>) => out.set(gpu.context_id(context)?);
     cuCtxSynchronize() => gpu.current().and_then(|context| gpu.synchronize_context(context));
+    cuCtxGetStreamPriorityRange(optional_least: Out<c_int>, optional_greatest: Out<c_int>) => {
+        gpu.current()?;
+        optional_least.set(LEAST_PRIORITY).and(optional_greatest.set(GREATEST_PRIORITY)).or(Ok(()))
+    };
     cuCtxEnablePeerAccess(peer: Handle, flags: c_uint) => gpu.enable_peer_access(peer, flags);
     cuCtxDisablePeerAccess(peer: Handle) => gpu.disable_peer_access(peer);
 
     // Nothing is ever captured.
     cuThreadExchangeStreamCaptureMode(mode: Out<c_uint>) => mode.set(0);
-    cuStreamCreate(out: Out<Handle>, flags: c_uint) => out.set(gpu.create_stream(flags)?);
-    cuStreamCreateWithPriority(out: Out<Handle>, flags: c_uint, priority: c_int) => out.set(gpu.create_stream(flags)?);
+    cuStreamCreate(out: Out<Handle>, flags: c_uint) => out.set(gpu.create_stream(flags, LEAST_PRIORITY)?);
+    cuStreamCreateWithPriority(out: Out<Handle>, flags: c_uint, priority: c_int)
+        => out.set(gpu.create_stream(flags, priority)?);
+    cuStreamGetPriority(stream: Handle, out: Out<c_int>) => out.set(gpu.stream_priority(stream)?);
     cuStreamDestroy_v2(stream: Handle) => gpu.destroy_stream(stream);
     cuStreamGetCtx(stream: Handle, out: Out<Handle>) => out.set(gpu.resolve_stream(stream)?.1);
     cuStreamSynchronize(stream: Handle) => gpu.synchronize_stream(stream);

@@ -7,11 +7,15 @@ use crate::{crash, memory, settings};
 use rustc_hash::FxHashMap;
 use std::ffi::{c_char, c_int};
 
+const WAITS: [&str; 3] = ["cuStreamSynchronize", "cuEventSynchronize", "cuCtxSynchronize"];
+
 #[derive(Default)]
 pub struct Counters {
     pub calls: FxHashMap<&'static str, u64>,
     pub launches: u64,
     pub copies: u64,
+    pub priority_launches: u64,
+    pub priority_copies: u64,
     pub allocations: u64,
     pub contexts: u64,
     pub device_syncs: u64,
@@ -82,6 +86,9 @@ extern "C" fn tempi_sim_count(what: In<c_char>) -> u64 {
         "initialized" => (!gpu.settings.visible_devices.is_empty()).into(),
         "launches" => counters.launches,
         "copies" => counters.copies,
+        "priority_launches" => counters.priority_launches,
+        "priority_copies" => counters.priority_copies,
+        "waits" => WAITS.iter().filter_map(|call| counters.calls.get(call)).sum(),
         "allocations" => counters.allocations,
         "contexts" => counters.contexts,
         "device_syncs" => counters.device_syncs,

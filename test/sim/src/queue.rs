@@ -5,10 +5,15 @@ use crate::copy::Transfer;
 use crate::gpu::Gpu;
 use crate::kernel::Launch;
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::thread::ThreadId;
 
 /// Like the hardware's, a queue holds only so much before its oldest work has to run.
 const QUEUE_DEPTH: usize = 1024;
+
+/// An H100's range. A lower number comes first.
+pub const LEAST_PRIORITY: c_int = 0;
+pub const GREATEST_PRIORITY: c_int = -5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -21,6 +26,8 @@ pub enum Role {
 pub struct Stream {
     pub context: Handle,
     pub role: Role,
+    /// It changes no order here: only the counters tell of it.
+    pub priority: c_int,
     /// False for the default streams, and for a destroyed one that still has work.
     pub has_handle: bool,
     queue: VecDeque<Queued>,
@@ -53,7 +60,12 @@ struct Queued {
 
 impl Stream {
     pub fn new(context: Handle, role: Role, has_handle: bool) -> Self {
-        Self { context, role, has_handle, queue: VecDeque::new() }
+        Self { context, role, priority: LEAST_PRIORITY, has_handle, queue: VecDeque::new() }
+    }
+
+    /// Whether hardware would start its work ahead of every kernel of the default stream that is queued.
+    fn overtakes(&self) -> bool {
+        self.role == Role::NonBlocking && self.priority == GREATEST_PRIORITY
     }
 
     fn is_destroyed(&self) -> bool {
@@ -99,6 +111,11 @@ impl Gpu {
             own.queue.front().filter(|_| own.queue.len() >= QUEUE_DEPTH).map(|oldest| oldest.number);
         let mut after = self.ends(|_, other| own.is_ordered_with(other));
         after.extend(event);
+        match work {
+            Work::Launch(_) if own.overtakes() => self.counters.priority_launches += 1,
+            Work::Transfer(_) if own.overtakes() => self.counters.priority_copies += 1,
+            _ => {}
+        }
         let queued = Queued { number, after, work, polled: false };
         self.streams.entry(stream).and_modify(|own| own.queue.push_back(queued));
         if let Some(number) = overflow {

@@ -2,9 +2,9 @@
 
 use crate::abi::{Error, Handle, Result, require, valid};
 use crate::gpu::Gpu;
-use crate::queue::{Role, Stream, Work};
+use crate::queue::{GREATEST_PRIORITY, LEAST_PRIORITY, Role, Stream, Work};
 use std::cell::Cell;
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 use std::thread;
 
 pub const LEGACY: Handle = Handle(1);
@@ -29,10 +29,17 @@ impl Gpu {
         self.add_stream(Stream::new(context, Role::Legacy, false))
     }
 
-    pub fn create_stream(&mut self, flags: c_uint) -> Result<Handle> {
+    pub fn create_stream(&mut self, flags: c_uint, priority: c_int) -> Result<Handle> {
         valid(flags <= NON_BLOCKING)?;
         let role = if flags == NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
-        Ok(self.add_stream(Stream::new(self.current()?, role, true)))
+        let mut stream = Stream::new(self.current()?, role, true);
+        stream.priority = priority.clamp(GREATEST_PRIORITY, LEAST_PRIORITY);
+        Ok(self.add_stream(stream))
+    }
+
+    pub fn stream_priority(&mut self, handle: Handle) -> Result<c_int> {
+        let (stream, _) = self.resolve_stream(handle)?;
+        Ok(self.streams[&stream].priority)
     }
 
     /// The stream that the caller means, and its context.

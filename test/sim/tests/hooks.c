@@ -22,6 +22,32 @@ FACT(counters) {
     EXPECT(count("live_bytes") + count("live_streams") + count("live_modules") == 0);
 }
 
+FACT(counters_of_priority_and_waits) {
+    use_device(0);
+    int least, greatest, priority;
+    OK(cuCtxGetStreamPriorityRange(&least, NULL));
+    OK(cuCtxGetStreamPriorityRange(NULL, &greatest));
+    EXPECT(greatest < least);
+    CUdeviceptr bytes = device_memory(2), second = bytes + 1;
+    unsigned one = 1;
+    // Only the last stream has both qualities. Its priority is out of range, and is clamped.
+    for (int i = 0; i < 3; i++) {
+        CUstream stream;
+        OK(cuStreamCreateWithPriority(&stream, i ? CU_STREAM_NON_BLOCKING : 0,
+                                      greatest + (i == 1) - (i == 2)));
+        OK(cuStreamGetPriority(stream, &priority));
+        EXPECT(priority == greatest + (i == 1));
+        OK(cuLaunchKernel(kernel("rule_copy_bytes"), 1, 1, 1, 1, 1, 1, 0, stream,
+                          (void *[]){&bytes, &second, &one}, 0));
+        OK(cuMemcpyAsync(bytes, second, 1, stream));
+        EXPECT(cuStreamQuery(stream) == CUDA_ERROR_NOT_READY);
+        OK(cuStreamSynchronize(stream));
+        EXPECT(tempi_sim_count("priority_launches") == (i == 2) &&
+               tempi_sim_count("priority_copies") == (i == 2));
+    }
+    EXPECT(tempi_sim_count("waits") == 3);
+}
+
 RULE(misspelt_counter, "knows no \"lanches\"") { tempi_sim_count(faulty ? "lanches" : "launches"); }
 
 static void expect_the_second_and_third_allocations_to_fail(void) {
