@@ -16,6 +16,9 @@ from puccinialin import setup_rust  # type: ignore[import-not-found]
 
 GLIBC = "2.28"
 RUST_ARCHITECTURES = {"ppc64le": "powerpc64le"}
+SUBCOMMAND = '''#!/bin/sh
+script=$(readlink -f -- "$0") && exec "${{script%/*}}/tempi" {name} "$@"
+'''
 
 
 def with_rust(root: Path) -> dict[str, str]:
@@ -60,6 +63,11 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
             stdout=subprocess.DEVNULL,
             check=True,
         )
+        # A wheel can hold no links, and would have a copy of the binary for each.
+        for link in list(filter(Path.is_symlink, (prefix / "bin").iterdir())):
+            link.unlink()
+            link.write_text(SUBCOMMAND.format(name=link.name))
+            link.chmod(0o755)
         # Installers put these in the environment's own bin, lib, include and share.
         for file in filter(Path.is_file, sorted(prefix.rglob("*"))):
             if file.parent == prefix / "bin":

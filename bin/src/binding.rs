@@ -3,11 +3,9 @@
 use crate::console::{self, Usage};
 use crate::{child, gpu_list};
 use anyhow::{Context, Result, ensure};
-use gpu_list::Gpu;
+use gpu_list::{Gpu, VISIBLE};
 use harness::local::{self, GPU_SHARE, LocalRank};
 use std::env;
-
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 #[derive(clap::Args)]
 #[group(skip)]

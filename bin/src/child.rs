@@ -1,37 +1,27 @@
 //! Work that `tempi` gives to a copy of itself: what would leave the driver initialised, or may crash or hang.
 
-use crate::doctor;
+use crate::gpu_list::VISIBLE;
 use anyhow::{Context, Result, anyhow, bail};
-use cuda::inventory::{self, Card};
+use cuda::inventory::Card;
+use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::env;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
 
 /// Starts each reply, since preloaded libraries and MPIs print too.
 const MARK: &str = "tempi-reply ";
 /// A node with many GPUs may take a minute to wake its driver.
-const SECONDS_ALLOWED: u32 = 180;
+const SECONDS_ALLOWED: u64 = 180;
 
-#[derive(clap::Subcommand)]
-pub enum Task {
-    Gpus,
-    Driver,
-    ReadShared { device: usize, handle: String },
-    SelfTest,
-}
-
-pub fn run(child: Task) -> Result<()> {
-    // SAFETY: it only sets a timer, whose signal ends this process.
-    unsafe { libc::alarm(SECONDS_ALLOWED) };
-    match child {
-        Task::Gpus => reply(&inventory::initialise_and_list()?),
-        Task::Driver => doctor::driver::examine()?,
-        Task::ReadShared { device, handle } => doctor::driver::read_shared(device, &handle)?,
-        Task::SelfTest => doctor::self_test::run()?,
-    }
-    Ok(())
+/// Ends this process when its time is up, whatever its other threads are stuck in.
+pub fn limit_time() {
+    thread::spawn(|| {
+        thread::sleep(Duration::from_secs(SECONDS_ALLOWED));
+        let _ = kill_process(getpid(), Signal::ALARM);
+    });
 }
 
 pub fn reply(value: &impl Serialize) {
@@ -53,7 +43,9 @@ pub fn send<T: DeserializeOwned>(words: &[&str], prepare: impl FnOnce(&mut Comma
         let said = said.trim().trim_start_matches("tempi: ");
         match output.status.signal() {
             _ if output.status.success() => Ok(()),
-            Some(libc::SIGALRM) => bail!("it gave no answer in {SECONDS_ALLOWED} s"),
+            Some(signal) if signal == Signal::ALARM.as_raw() => {
+                bail!("it gave no answer in {SECONDS_ALLOWED} s")
+            }
             None if !said.is_empty() => bail!("{said}"),
             _ => Err(anyhow!(format!("it ended with {}\n{said}", output.status).trim_end().to_owned())),
         }
@@ -63,7 +55,7 @@ pub fn send<T: DeserializeOwned>(words: &[&str], prepare: impl FnOnce(&mut Comma
 
 /// The GPUs that a program would see, if `visible` replaced its `CUDA_VISIBLE_DEVICES`.
 pub fn gpus(visible: Option<&str>) -> Result<Vec<Card>> {
-    let variable = visible.map(|list| (crate::binding::VISIBLE, list));
+    let variable = visible.map(|list| (VISIBLE, list));
     let (mut replies, outcome) = send(&["gpus"], |command| _ = command.envs(variable));
     outcome.and(replies.pop().context("there was no answer"))
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
 #[derive(Clone)]
 pub struct Gpu {
     /// What selects it in `CUDA_VISIBLE_DEVICES`.

@@ -1,4 +1,5 @@
 //! The `tempi` command. Under one of the names in `links.txt`, it is that subcommand.
+#![forbid(unsafe_code)]
 
 mod bench;
 mod benchmarks;
@@ -47,7 +48,7 @@ enum Command {
     #[command(flatten)]
     Program(Program),
     #[command(hide = true, subcommand)]
-    Child(child::Task),
+    Child(Task),
 }
 
 /// The subcommands that are programs in their own right too.
@@ -81,6 +82,28 @@ impl Program {
     }
 }
 
+/// What `child::send` asks for.
+#[derive(Subcommand)]
+enum Task {
+    Gpus,
+    Driver,
+    ReadShared { device: usize, handle: String },
+    SelfTest,
+}
+
+impl Task {
+    fn run(self) -> anyhow::Result<()> {
+        child::limit_time();
+        match self {
+            Self::Gpus => child::reply(&cuda::inventory::initialise_and_list()?),
+            Self::Driver => doctor::driver::examine()?,
+            Self::ReadShared { device, handle } => doctor::driver::read_shared(device, &handle)?,
+            Self::SelfTest => doctor::self_test::run()?,
+        }
+        Ok(())
+    }
+}
+
 fn parse() -> Command {
     let first = env::args_os().next().unwrap_or_default();
     let is_link =
@@ -101,7 +124,7 @@ fn main() -> ExitCode {
         Command::Report(options) => report::run(options),
         Command::Bench(options) => bench::run(options),
         Command::Program(program) => return program.run(),
-        Command::Child(task) => child::run(task),
+        Command::Child(task) => task.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     console::complain(&error);

@@ -5,10 +5,10 @@ use crate::console;
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use cuda::inventory;
+use cuda::owned::Gpu;
 use formats::report::format::{Node, Report};
 use formats::report::runs;
 use harness::buffer::{Buffer, Memory};
-use harness::gpu::Gpu;
 use harness::local;
 use harness::mpi::{Entry, Mpi, Threads};
 use harness::preload;
@@ -23,24 +23,24 @@ const REPORT: &str = "TEMPI_REPORT";
 pub struct Options {
     #[command(flatten)]
     binding: Binding,
-    /// The library is loaded and the GPUs are chosen
+    /// The library is loaded and the GPUs are chosen. The report is ours to remove if it goes to this file
     #[arg(long, hide = true)]
-    ready: bool,
+    scratch: Option<PathBuf>,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    if !options.ready {
+    let file = env::var_os(REPORT).filter(|name| !name.is_empty()).map(PathBuf::from);
+    let Some(scratch) = options.scratch else {
+        // Only rank 0 writes it, so other ranks leave nothing behind if the launcher ends them.
+        let scratch = env::temp_dir().join(format!("tempi-topology-{:016x}.json", fastrand::u64(..)));
         let mut again = Command::new(env::current_exe()?);
-        again.args(["topology", "--ready"]).envs(preload::variables()?).envs(options.binding.variables()?);
+        again.args(["topology", "--scratch"]).arg(&scratch).env(REPORT, file.unwrap_or(scratch));
+        again.envs(preload::variables()?).envs(options.binding.variables()?);
         // The findings come below the table.
         again.env_remove("TEMPI_DISABLE").env("TEMPI_OUTPUT_LEVEL", "ERROR");
         return Err(again.exec()).context("cannot start again with the library preloaded");
-    }
-    // Only rank 0 writes it, so other ranks leave nothing behind if the launcher ends them.
-    let scratch = env::temp_dir().join(format!("tempi-topology-{:016x}.json", fastrand::u64(..)));
-    let file = env::var_os(REPORT).filter(|name| !name.is_empty()).map_or(scratch.clone(), PathBuf::from);
-    // SAFETY: there is no other thread yet.
-    unsafe { env::set_var(REPORT, &file) };
+    };
+    let file = file.with_context(|| format!("{REPORT} is not set"))?;
     if use_gpus()? != 0 {
         return Ok(());
     }

@@ -4,7 +4,7 @@ use regex_lite::Regex;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const KERNEL_SOURCES: [&str; 3] = ["../../crates/**/*.cu", "../../bin/**/*.cu", "tests/*.cu"];
+const KERNEL_SOURCES: [&str; 2] = ["../../crates/**/*.cu", "tests/*.cu"];
 const HEADERS: &str = "../../include";
 
 /// GCC then calls glue/checks.cpp before each access, and tells it the bounds of each static array.

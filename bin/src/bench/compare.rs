@@ -1,6 +1,6 @@
 //! Pairs each time with the library with the time that it is judged against.
 
-use super::launch::Machine;
+use super::machine::Machine;
 use super::plan::{Benchmark, Side};
 use super::rows::{Results, Row};
 

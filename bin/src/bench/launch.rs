@@ -10,6 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
+use super::machine::Machine;
 use super::mps::Mps;
 use super::plan::{Job, Side};
 use super::rows::Results;
@@ -18,33 +19,6 @@ use harness::preload;
 
 /// Some MPIs take 10 µs a block in device memory, so their slowest cases are skipped.
 const SKIP_OVER: &str = "--skip-over 0.3";
-
-/// Where rank 0 runs, which may not be where we do.
-pub struct Machine {
-    pub mpi: String,
-    pub cuda_aware: bool,
-    pub cpu: String,
-    pub cores: usize,
-    /// None if the buffers are in host memory.
-    pub gpus: usize,
-    pub gpu: String,
-    pub simulated: bool,
-}
-
-impl Machine {
-    /// Whether the MPI alone can take the buffers without a crash.
-    pub fn works_alone(&self) -> bool {
-        self.gpus == 0 || self.cuda_aware
-    }
-
-    pub fn memory(&self) -> String {
-        if self.gpus == 0 {
-            format!("host memory, {}", self.cpu)
-        } else {
-            format!("GPU memory, {}", self.gpu)
-        }
-    }
-}
 
 /// The user's `TEMPI_` variables.
 pub fn knobs() -> impl Iterator<Item = (OsString, OsString)> {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod launch;
+mod machine;
 mod mps;
 mod plan;
 mod plot;
@@ -19,7 +20,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console;
 use crate::job::LauncherChoice;
-use launch::{Machine, Runner};
+use launch::Runner;
+use machine::Machine;
 use mps::Mps;
 use plan::{Benchmark, Plan, Side};
 use rows::Results;

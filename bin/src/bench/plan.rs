@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use super::launch::Machine;
+use super::machine::Machine;
 
 const HALOS: [&str; 3] = ["32 32 32 --radius 1 --quantities 1", "64 64 64", "256 256 256 --quantities 1"];
 const SMALL_HOST_MESSAGE: &str = "bench-mpi-pingpong-1d --memory host --case contiguous-8";

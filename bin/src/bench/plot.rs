@@ -6,7 +6,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::compare::{Comparison, Line, geometric_mean};
-use super::launch::Machine;
+use super::machine::Machine;
 
 /// About that of a README's column, so that text is shown at its own size.
 const WIDTH: u32 = 840;

@@ -3,7 +3,8 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::compare::{Comparison, Line, geometric_mean};
-use super::launch::{self, Machine};
+use super::launch;
+use super::machine::Machine;
 use super::plan::{Benchmark, Plan, Side};
 use super::rows::{Results, Row};
 

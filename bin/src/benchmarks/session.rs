@@ -4,8 +4,8 @@ use crate::benchmarks::report::Report;
 use crate::console::complain;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use cuda::owned::Gpu;
 use harness::buffer::Memory;
-use harness::gpu::{self, Gpu};
 use harness::launcher;
 use harness::mpi::{Mpi, Threads};
 use harness::timer::Timer;
@@ -143,8 +143,8 @@ impl Session {
             println!("preloaded={}", u8::from(is_preloaded()?));
             println!("cpu={}", model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()));
             println!("gpus={}", self.gpu.as_ref().map_or(0, |gpu| gpu.count));
-            println!("gpu={}", self.gpu.as_ref().map(Gpu::name).transpose()?.unwrap_or_default());
-            println!("simulated={}", u8::from(gpu::is_simulated()));
+            println!("gpu={}", self.gpu.as_ref().map_or("", |gpu| &gpu.card.name));
+            println!("simulated={}", u8::from(cuda::inventory::is_simulated()));
         }
         Ok(())
     }

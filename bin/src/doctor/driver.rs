@@ -1,11 +1,11 @@
 //! The CUDA driver, its GPUs, and whether processes can share them.
 
-use super::Check;
-use crate::binding::VISIBLE;
+use super::check::Check;
 use crate::child;
+use crate::gpu_list::VISIBLE;
 use anyhow::{Result, ensure};
-use cuda::inventory::{self, Card, Inventory};
-use harness::gpu::{self, Gpu, IpcHandle};
+use cuda::inventory::{self, Card};
+use cuda::owned::{Gpu, IpcHandle};
 use std::env;
 use std::ffi::c_int;
 
@@ -22,18 +22,15 @@ pub(super) fn send() -> Vec<Check> {
 
 /// In the child process.
 pub fn examine() -> Result<()> {
-    let cuda = match Inventory::load() {
-        Ok(cuda) => cuda,
+    let version = match inventory::driver_version() {
+        Ok(version) => version?,
         Err(error) => {
             let text = format!("none, so only host memory is handled: {error}");
             Check::note("driver", text, "run this on a GPU node; in a container, pass the GPUs in").reply();
             return Ok(());
         }
     };
-    let mut version = 0;
-    // SAFETY: only writes `version`.
-    unsafe { cuda.cuDriverGetVersion(&mut version) }?;
-    let simulated = if gpu::is_simulated() { ", simulated" } else { "" };
+    let simulated = if inventory::is_simulated() { ", simulated" } else { "" };
     let text = format!("CUDA {}.{}{simulated}", version / 1000, version % 1000 / 10);
     match version {
         OLDEST_DRIVER.. => Check::fine("driver", text).reply(),
@@ -66,11 +63,9 @@ pub fn examine() -> Result<()> {
 /// Has another process on each GPU read memory of GPU 0.
 fn share_memory(gpus: usize) -> Result<()> {
     let owner = Gpu::open(0)?;
-    let memory = owner.allocate(SHARED_BYTES.len())?;
-    // SAFETY: it was allocated with that size.
-    unsafe { owner.upload(memory, SHARED_BYTES) }?;
+    let memory = owner.holding(SHARED_BYTES)?;
     let read_from = |device: usize| {
-        let words = ["read-shared", &device.to_string(), &serde_json::to_string(&owner.export(memory)?)?];
+        let words = ["read-shared", &device.to_string(), &serde_json::to_string(&memory.export()?)?];
         child::send::<()>(&words, |_| {}).1
     };
     let fix =
@@ -103,8 +98,8 @@ fn share_memory(gpus: usize) -> Result<()> {
 pub fn read_shared(device: usize, handle: &str) -> Result<()> {
     let (gpu, mut bytes) = (Gpu::open(device)?, [0; SHARED_BYTES.len()]);
     let memory = gpu.import(serde_json::from_str::<IpcHandle>(handle)?)?;
-    // SAFETY: the owner allocated that many bytes, and waits for us.
-    unsafe { gpu.download(&mut bytes, memory) }?;
+    ensure!(memory.size() >= bytes.len(), "the mapping is too short");
+    memory.download(0, &mut bytes)?;
     ensure!(bytes == SHARED_BYTES, "the bytes were wrong");
     Ok(())
 }

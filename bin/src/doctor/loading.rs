@@ -1,6 +1,6 @@
 //! The order in which the loader meets libraries, which decides who gets the MPI calls.
 
-use super::Check;
+use super::check::Check;
 use anyhow::{Context, Result};
 use elf::ElfStream;
 use elf::endian::AnyEndian;

@@ -1,74 +1,22 @@
 //! `tempi doctor`: what this node has, what is wrong with it, and how to put that right.
 
+mod check;
 pub mod driver;
 mod loading;
 pub mod self_test;
 mod variables;
 
-use crate::child;
 use crate::console::{self, Usage};
 use anyhow::{Result, ensure};
+use check::{Check, Verdict};
 use harness::local::LocalRank;
 use harness::preload;
-use serde::{Deserialize, Serialize};
-use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The path of a program: also check how it is linked, and test with its MPI. It is not run
     program: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Verdict {
-    Fine,
-    /// Everything works, but there is something to gain.
-    Note,
-    Problem,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Check {
-    verdict: Verdict,
-    subject: String,
-    text: String,
-    fix: String,
-}
-
-impl Check {
-    fn new(verdict: Verdict, subject: &str, text: impl Display, fix: impl Display) -> Self {
-        Self { verdict, subject: subject.into(), text: format!("{text:#}"), fix: fix.to_string() }
-    }
-
-    fn fine(subject: &str, text: impl Display) -> Self {
-        Self::new(Verdict::Fine, subject, text, "")
-    }
-
-    fn note(subject: &str, text: impl Display, fix: impl Display) -> Self {
-        Self::new(Verdict::Note, subject, text, fix)
-    }
-
-    fn problem(subject: &str, text: impl Display, fix: impl Display) -> Self {
-        Self::new(Verdict::Problem, subject, text, fix)
-    }
-
-    /// From a task, at once, so that a later crash doesn't lose it.
-    fn reply(self) {
-        child::reply(&self);
-    }
-}
-
-impl Display for Check {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let verdict = ["ok", "note", "PROBLEM"][self.verdict as usize];
-        let indent = format!("\n{:21}", "");
-        write!(out, "{verdict:9}{:12}{}", self.subject, self.text.replace('\n', &indent))?;
-        if !self.fix.is_empty() {
-            write!(out, "{indent}fix: {}", self.fix)?;
-        }
-        writeln!(out)
-    }
 }
 
 /// Under a launcher, all ranks take the self-test together, and the first of each node speaks for it.

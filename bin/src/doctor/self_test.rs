@@ -1,13 +1,13 @@
 //! The MPI library, the profile, and an exchange through the preloaded library.
 
-use super::Check;
+use super::check::Check;
 use crate::benchmarks::session;
 use crate::child;
 use anyhow::{Result, bail, ensure};
+use cuda::owned::Gpu;
 use formats::config;
 use formats::profile;
 use harness::buffer::Memory;
-use harness::gpu::Gpu;
 use harness::launcher;
 use harness::mpi::{Exchange, Mpi, Threads, Transfer};
 use harness::shape::Shape;
@@ -95,7 +95,7 @@ fn judge_awareness(claimed: bool) -> Check {
 }
 
 fn judge_profile(mpi_version: &str) -> Check {
-    let (path, here) = (profile::path(), profile::Machine::here(Some(mpi_version)));
+    let (path, here) = (profile::path(), profile::Machine::here(cuda::inventory::model(), Some(mpi_version)));
     let file = path.display();
     match profile::load(&path, &here) {
         Ok(Some(found)) => match found.other_mpi(&here) {

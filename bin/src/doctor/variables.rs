@@ -1,6 +1,6 @@
 //! The `TEMPI_` variables: their names and their values.
 
-use super::Check;
+use super::check::Check;
 use formats::{config, report};
 use std::env;
 

@@ -11,8 +11,8 @@ use crate::benchmarks::session;
 use crate::console::complain;
 use anyhow::{Context, Result};
 use clap::Args;
+use cuda::owned::Gpu;
 use formats::profile::{Machine, Profile};
-use harness::gpu::{self, Gpu};
 use harness::launcher;
 use harness::mpi::tuning::Tuning;
 use harness::mpi::{Mpi, Threads};
@@ -49,7 +49,7 @@ pub fn main(arguments: Arguments) -> ExitCode {
 fn start(arguments: &Arguments) -> Result<ExitCode> {
     let tuning = Tuning::preload()?;
     // CUDA-aware libraries look for a context in MPI_Init.
-    let gpu = Gpu::open(launcher::local_rank());
+    let gpu = Gpu::open(launcher::local_rank()).map_err(anyhow::Error::from);
     // MPI libraries leave threads and exit handlers behind, so they must stay loaded.
     let mpi = Box::leak(Box::new(Mpi::init(Threads::Single)?));
     let outcome = run(arguments, mpi, tuning, &gpu);
@@ -71,10 +71,10 @@ fn run(arguments: &Arguments, mpi: &Mpi, tuning: Tuning, gpu: &Result<Gpu>) -> R
         Some(_) => None,
     };
     if let Some(misuse) = misuse {
-        leads.then(|| complain(&anyhow::Error::msg(misuse)));
+        leads.then(|| complain(misuse));
         return Ok(MISUSE.into());
     }
-    let here = Machine::here(Some(&mpi.version()?));
+    let here = Machine::here(cuda::inventory::model(), Some(&mpi.version()?));
     let store = leads.then(|| Store::open(here).inspect_err(|error| complain(error)).ok()).flatten();
     if mpi.gather_all(u8::from(store.is_some()))?[0] == 0 {
         return Ok(ExitCode::FAILURE);
@@ -108,7 +108,7 @@ fn introduce(setting: &Setting, gpu: &Result<Gpu>) {
     }
     match gpu {
         Err(error) => eprintln!("Not measuring a GPU: {error:#}."),
-        Ok(_) if gpu::is_simulated() => {
+        Ok(_) if cuda::inventory::is_simulated() => {
             eprintln!("The GPU is simulated, and no real one will use these times.")
         }
         Ok(_) => {}

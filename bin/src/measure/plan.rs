@@ -2,11 +2,11 @@
 
 use super::survey::{Axes, Survey, Work};
 use anyhow::Result;
+use cuda::owned::Gpu;
 use formats::profile::Profile;
 use formats::profile::format::{Direct, Grid, Octaves};
 use harness::buffer::Memory;
 use harness::floor::Direction::{Pack, Unpack};
-use harness::gpu::Gpu;
 use harness::mpi::tuning::{Tuning, Way};
 use harness::mpi::{Entry, Mpi};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -27,18 +27,16 @@ pub struct Setting<'a> {
 impl<'a> Setting<'a> {
     /// Collective.
     pub fn find(mpi: &Mpi, tuning: Tuning, gpu: Option<&'a Gpu>) -> Result<Self> {
-        let uuids = mpi.gather_all(gpu.map(Gpu::uuid).transpose()?.unwrap_or_default())?;
+        let cards = mpi.gather_all(hash_of(gpu.map(|gpu| gpu.card.identity())))?;
         // With TEMPI_CUDA_AWARE, it may be another preload that makes the library so.
         let entry = if mpi.cuda_aware { Entry::Library } else { Entry::Application };
-        let mut host = DefaultHasher::new();
-        gethostname::gethostname().hash(&mut host);
-        let hosts = mpi.gather_all(host.finish())?;
+        let hosts = mpi.gather_all(hash_of(gethostname::gethostname()))?;
         Ok(Self {
             gpu,
             one_host: hosts[0] == hosts[1],
             one_node: tuning.ranks_on_node() == Some(2),
             both_have_gpus: !mpi.gather_all(u8::from(gpu.is_some()))?.contains(&0),
-            same_gpu: uuids[0] == uuids[1],
+            same_gpu: hosts[0] == hosts[1] && cards[0] == cards[1],
             cuda_aware: tuning.all_have(mpi, Way::Device)?.then_some(entry),
             direct: tuning.all_have(mpi, Way::Direct)?,
             engine: tuning.all_have(mpi, Way::Engine)?,
@@ -145,4 +143,10 @@ impl<'a> Setting<'a> {
         }
         surveys
     }
+}
+
+fn hash_of(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

@@ -4,11 +4,11 @@ use super::progress::Progress;
 use super::sampler::{Sampled, Sampler, clocked};
 use crate::benchmarks::pingpong;
 use anyhow::{Context, Result};
+use cuda::owned::Gpu;
 use formats::profile::Profile;
 use formats::profile::format::{Grid, curve_bytes, grid_bytes, octave_bytes};
 use harness::buffer::{Buffer, Memory};
 use harness::floor::{self, Direction};
-use harness::gpu::Gpu;
 use harness::mpi::tuning::{Tuning, Way};
 use harness::mpi::{Entry, Mpi};
 use harness::shape::Shape;
@@ -173,7 +173,7 @@ impl Surveyor<'_> {
         let mut launch = clocked(1, floor::empty_launch(gpu)?);
         let sampler = Sampler { pair: None, budget: allowance.for_each_series };
         let sampled = sampler.sample(3, |calls| {
-            (0..calls).map(|_| launch(1).and_then(|seconds| gpu.wait().map(|()| seconds))).sum()
+            (0..calls).map(|_| launch(1).and_then(|seconds| Ok(gpu.wait().map(|()| seconds)?))).sum()
         })?;
         self.progress.count(0, sampled.time.iid);
         self.profile.kernel_launch = sampled.time.time;

@@ -52,6 +52,7 @@ constants! {
     CU_STREAM_CAPTURE_MODE_RELAXED: c_uint = 2;
     CU_EVENT_DISABLE_TIMING: c_uint = 2;
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+    CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
     CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
     CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 }
@@ -67,7 +68,6 @@ pub struct Failure {
 
 /// Declares a table of driver calls. Each becomes an `unsafe` method that returns a `Result`, and its
 /// bare function is the field of the same name.
-#[macro_export]
 macro_rules! driver_calls {
     ($(#[$doc:meta])* $table:ident { $($call:ident($($argument:ident: $type:ty),*);)* }) => {
         $(#[$doc])*
@@ -118,7 +118,7 @@ macro_rules! driver_calls {
         }
     };
 }
-pub use driver_calls;
+pub(crate) use driver_calls;
 
 impl Failure {
     #[cold]

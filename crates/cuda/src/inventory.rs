@@ -43,6 +43,39 @@ pub struct Card {
 /// `None` on a node with no driver.
 static INVENTORY: LazyLock<Option<Inventory>> = LazyLock::new(|| Inventory::load().ok());
 
+/// Such as 12090 for CUDA 12.9. The outer error says why there is no driver.
+pub fn driver_version() -> Result<Result<c_int, Failure>, libloading::Error> {
+    let (cuda, mut version) = (Inventory::load()?, 0);
+    // SAFETY: only writes `version`.
+    Ok(unsafe { cuda.cuDriverGetVersion(&mut version) }.map(|()| version))
+}
+
+/// Whether the driver is the tests' simulated one, whose times mean nothing.
+pub fn is_simulated() -> bool {
+    exports(c"tempi_sim_count") == Some(true)
+}
+
+/// What `perf.json` calls this node's GPUs. It does not initialise the driver.
+pub fn model() -> String {
+    // The CUDA runtime can't start without this call. Times taken on a driver that lacks it, such as a
+    // simulated one, say nothing of the GPU that the kernel lists.
+    match exports(c"cuGetExportTable") {
+        None => "none".into(),
+        Some(false) => "simulated".into(),
+        Some(true) => formats::profile::machine::listed_gpu().unwrap_or_else(|| "unlisted".into()),
+    }
+}
+
+/// Whether the driver has a symbol. `None` if there is no driver.
+pub fn exports(symbol: &CStr) -> Option<bool> {
+    // SAFETY: the driver's constructors have no preconditions.
+    let driver = unsafe { libloading::Library::new("libcuda.so.1") }.ok()?;
+    // A driver that is unloaded would be loaded again by whoever needs it next.
+    let driver = std::mem::ManuallyDrop::new(driver);
+    // SAFETY: only its presence is looked at.
+    Some(unsafe { driver.get::<*const u8>(symbol.to_bytes_with_nul()) }.is_ok())
+}
+
 /// The GPUs by ordinal. The driver must be initialised.
 pub fn cards() -> Result<Vec<Card>, Failure> {
     let (Some(cuda), mut count) = (&*INVENTORY, 0) else { return Ok(Vec::new()) };

@@ -1,6 +1,6 @@
 //! The CUDA side: what kind of memory a pointer is, staging slabs, and running batches of copies.
 //!
-//! Only `inventory` initialises the driver, when `tempi.h` asks, and a context is touched only after the
+//! In the library only `inventory` initialises the driver, when `tempi.h` asks, and a context is touched only after the
 //! application has shown us memory that belongs to it. Addresses are taken on trust, as in `mpi`.
 
 mod context;
@@ -8,6 +8,7 @@ pub mod driver;
 pub mod inventory;
 mod ipc;
 mod launches;
+pub mod owned;
 mod pointer;
 mod queue;
 mod ranges;

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use super::driver::{CONSTANTS, Driver};
 use super::inventory::Inventory;
+use super::owned::ApplicationCalls;
 use headers::{ROOT, run_c, succeed};
 use layout::descriptor::*;
 
@@ -37,15 +38,19 @@ fn assert_in_c(compiler: &str, header: &str, claims: impl IntoIterator<Item = St
 fn driver_calls_and_constants_are_those_of_cuda_h() {
     succeed(Command::new("scripts/regenerate-ptx").arg("--tools-only"));
     let constants = CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}"));
-    let calls = Driver::SIGNATURES.iter().chain(Inventory::SIGNATURES).map(|(call, arguments)| {
-        let arguments: Vec<_> = arguments.iter().map(|rust| c_type(call, rust)).collect();
-        // A macro of this name would mean that there is a newer version of the call.
-        let renamed = format!("(sizeof NAME({call}) != {})", call.len() + 1);
-        format!(
-            "!{renamed} && __builtin_types_compatible_p(typeof({call}), CUresult({}))",
-            arguments.join(", ")
-        )
-    });
+    let calls = [Driver::SIGNATURES, Inventory::SIGNATURES, ApplicationCalls::SIGNATURES]
+        .into_iter()
+        .flatten()
+        .map(|(call, arguments)| {
+            let arguments: Vec<_> = arguments.iter().map(|rust| c_type(call, rust)).collect();
+            let arguments = if arguments.is_empty() { vec!["void".into()] } else { arguments };
+            // A macro of this name would mean that there is a newer version of the call.
+            let renamed = format!("(sizeof NAME({call}) != {})", call.len() + 1);
+            format!(
+                "!{renamed} && __builtin_types_compatible_p(typeof({call}), CUresult({}))",
+                arguments.join(", ")
+            )
+        });
     let handles = ["CUcontext", "CUstream", "CUevent", "CUmodule", "CUfunction", "CUdeviceptr"];
     let sizes = handles.map(|handle| format!("sizeof({handle}) == 8"));
     let compiler =

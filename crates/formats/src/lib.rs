@@ -1,4 +1,5 @@
 //! What users set and read: knobs, `perf.json` and reports.
+#![forbid(unsafe_code)]
 
 pub mod config;
 pub mod profile;

@@ -2,9 +2,9 @@
 //!
 //! A buffer lends out addresses but never references, so MPI and kernels may write to it at any time.
 
-use super::gpu::Gpu;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cuda::driver::DevicePointer;
+use cuda::owned::{DeviceMemory, Gpu, IpcHandle, PinnedMemory};
 use std::alloc::{self, Layout};
 use std::ops::Range;
 
@@ -33,11 +33,16 @@ pub enum Memory<'a> {
     Device(&'a Gpu),
 }
 
+enum Allocation<'a> {
+    Host(Layout),
+    Pinned(PinnedMemory<'a>),
+    Device(DeviceMemory<'a>),
+}
+
 pub struct Buffer<'a> {
-    memory: Memory<'a>,
-    /// The start of the lower margin, as MPI and as kernels know it.
+    allocation: Allocation<'a>,
+    /// The start of the lower margin, as MPI knows it.
     base: *mut u8,
-    device_base: DevicePointer,
     len: usize,
 }
 
@@ -54,6 +59,7 @@ impl<'a> Buffer<'a> {
         Ok(buffer)
     }
 
+    #[expect(clippy::len_without_is_empty, reason = "nobody asks")]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -68,16 +74,29 @@ impl<'a> Buffer<'a> {
         Ok(bytes)
     }
 
+    /// For another process to map. The mapping starts with the margin.
+    pub fn export(&self) -> Result<IpcHandle> {
+        let Allocation::Device(memory) = &self.allocation else {
+            bail!("only device memory can be exported")
+        };
+        Ok(memory.export()?)
+    }
+
     fn allocate(memory: Memory<'a>, len: usize) -> Result<Self> {
         let total = len + 2 * MARGIN;
-        let (base, device_base) = match memory {
+        let allocation = match memory {
+            Memory::Host => Allocation::Host(Layout::from_size_align(total, PAGE)?),
+            Memory::Pinned(gpu) => Allocation::Pinned(gpu.allocate_pinned(total)?),
+            Memory::Device(gpu) => Allocation::Device(gpu.allocate(total)?),
+        };
+        let base = match &allocation {
             // SAFETY: the size is not zero.
-            Memory::Host => (unsafe { alloc::alloc(Layout::from_size_align(total, PAGE)?) }, 0),
-            Memory::Pinned(gpu) => gpu.allocate_pinned(total)?,
-            Memory::Device(gpu) => gpu.allocate(total).map(|pointer| (pointer as *mut u8, pointer))?,
+            Allocation::Host(layout) => unsafe { alloc::alloc(*layout) },
+            Allocation::Pinned(memory) => memory.host_address(),
+            Allocation::Device(memory) => memory.address() as *mut u8,
         };
         ensure!(!base.is_null(), "cannot allocate {total} bytes of host memory");
-        let buffer = Self { memory, base, device_base, len };
+        let buffer = Self { allocation, base, len };
         buffer.write(0, &[UNWRITTEN; MARGIN])?;
         buffer.write(MARGIN + len, &[UNWRITTEN; MARGIN])?;
         Ok(buffer)
@@ -94,8 +113,8 @@ impl<'a> Buffer<'a> {
         assert!(start + bytes.len() <= self.len + 2 * MARGIN);
         // SAFETY: the range is inside the allocation.
         unsafe {
-            match self.memory {
-                Memory::Device(gpu) => gpu.upload(self.device_base + start as u64, bytes)?,
+            match &self.allocation {
+                Allocation::Device(memory) => memory.upload(start, bytes)?,
                 _ => self.base.add(start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
             }
         }
@@ -106,8 +125,8 @@ impl<'a> Buffer<'a> {
         assert!(start + bytes.len() <= self.len + 2 * MARGIN);
         // SAFETY: the range is inside the allocation, all of which has been written.
         unsafe {
-            match self.memory {
-                Memory::Device(gpu) => gpu.download(bytes, self.device_base + start as u64)?,
+            match &self.allocation {
+                Allocation::Device(memory) => memory.download(start, bytes)?,
                 _ => self.base.add(start).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()),
             }
         }
@@ -117,15 +136,9 @@ impl<'a> Buffer<'a> {
 
 impl Drop for Buffer<'_> {
     fn drop(&mut self) {
-        // SAFETY: the memory was allocated this way, and every `Place` has ended.
-        unsafe {
-            match self.memory {
-                Memory::Host => {
-                    alloc::dealloc(self.base, Layout::from_size_align_unchecked(self.len + 2 * MARGIN, PAGE));
-                }
-                Memory::Pinned(gpu) => gpu.free_pinned(self.base),
-                Memory::Device(gpu) => gpu.free(self.device_base),
-            }
+        if let Allocation::Host(layout) = self.allocation {
+            // SAFETY: the memory was allocated this way, and every `Place` has ended.
+            unsafe { alloc::dealloc(self.base, layout) };
         }
     }
 }
@@ -149,13 +162,17 @@ impl Place<'_> {
     }
 
     pub fn host_pointer(self) -> *mut u8 {
-        assert!(!matches!(self.buffer.memory, Memory::Device(_)));
+        assert!(!matches!(self.buffer.allocation, Allocation::Device(_)));
         self.pointer()
     }
 
     pub fn device_pointer(self) -> DevicePointer {
-        assert!(!matches!(self.buffer.memory, Memory::Host));
-        self.buffer.device_base + (MARGIN + self.offset) as u64
+        let base = match &self.buffer.allocation {
+            Allocation::Host(_) => panic!("kernels can't reach pageable memory"),
+            Allocation::Pinned(memory) => memory.device_address(),
+            Allocation::Device(memory) => memory.address(),
+        };
+        base + (MARGIN + self.offset) as u64
     }
 }
 

@@ -1,20 +1,19 @@
 //! Other ranks' device buffers, mapped through CUDA IPC.
 
 use super::buffer::{Buffer, MARGIN};
-use super::gpu::Gpu;
 use super::mpi::Mpi;
 use anyhow::{Context, Result};
 use cuda::driver::DevicePointer;
+use cuda::owned::{DeviceMemory, Gpu};
 use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 
 /// One buffer of each rank.
 pub struct Shared<'a> {
-    gpu: &'a Gpu,
     own: &'a Buffer<'a>,
     lengths: Vec<usize>,
     rank: usize,
-    mappings: HashMap<usize, DevicePointer>,
+    mappings: HashMap<usize, DeviceMemory<'a>>,
 }
 
 /// Where our kernels find a rank's buffer.
@@ -28,10 +27,10 @@ pub struct Remote<'a> {
 impl<'a> Shared<'a> {
     /// Every rank offers `own` and maps the buffers of `peers`. All get `None` if one of them is refused.
     pub fn map(mpi: &Mpi, gpu: &'a Gpu, own: &'a Buffer, peers: &[usize]) -> Result<Option<Self>> {
-        let handle = gpu.export(own.at(0).device_pointer() - MARGIN as u64);
+        let handle = own.export();
         let handles = mpi.gather_all(*handle.as_ref().unwrap_or(&[0; 8]))?;
         let lengths = mpi.gather_all(own.len())?;
-        let mut shared = Self { gpu, own, lengths, rank: mpi.rank, mappings: HashMap::new() };
+        let mut shared = Self { own, lengths, rank: mpi.rank, mappings: HashMap::new() };
         let peers: BTreeSet<_> = peers.iter().copied().filter(|&peer| peer != mpi.rank).collect();
         let outcome = handle.and_then(|_| {
             peers.into_iter().try_for_each(|peer| {
@@ -50,17 +49,8 @@ impl<'a> Shared<'a> {
         let start = if rank == self.rank {
             self.own.at(0).device_pointer()
         } else {
-            self.mappings[&rank] + MARGIN as u64
+            self.mappings[&rank].address() + MARGIN as u64
         };
         Remote { start, len: self.lengths[rank], mapping: PhantomData }
-    }
-}
-
-impl Drop for Shared<'_> {
-    fn drop(&mut self) {
-        for &mapping in self.mappings.values() {
-            // SAFETY: we opened it, and every `Remote` has ended.
-            unsafe { self.gpu.close(mapping) };
-        }
     }
 }

@@ -6,7 +6,6 @@
 pub mod buffer;
 pub mod datatype;
 pub mod floor;
-pub mod gpu;
 pub mod ipc;
 pub mod launcher;
 pub mod local;

@@ -3,11 +3,11 @@
 use super::grid::{CELL, Direction};
 use crate::benchmarks::session::Session;
 use anyhow::Result;
+use cuda::owned::Gpu;
 use harness::buffer::{Buffer, Output};
 use harness::datatype::{Axis, Constructor, Scalar};
 use harness::floor::Direction as Way;
 use harness::floor::fused::{self, Pair, Region};
-use harness::gpu::Gpu;
 use harness::ipc::Shared;
 use harness::mpi::{Entry, Exchange, Transfer};
 use harness::shape::Strided;

@@ -20,11 +20,11 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `mpi_version` is the text of `MPI_Get_library_version`, if there is a library to ask.
-    pub fn here(mpi_version: Option<&str>) -> Self {
+    /// `gpu` is from `cuda::inventory::model`. `mpi_version` is the text of `MPI_Get_library_version`, if there is a library to ask.
+    pub fn here(gpu: String, mpi_version: Option<&str>) -> Self {
         Self {
             cpu: Some(cpu().unwrap_or_else(|| std::env::consts::ARCH.into())),
-            gpu: Some(gpu()),
+            gpu: Some(gpu),
             mpi: mpi_version.map(mpi_name),
             host: Some(gethostname::gethostname().to_string_lossy().into_owned()),
             unknown: Unknown::new(),
@@ -76,20 +76,8 @@ fn cpu() -> Option<String> {
     arm().or_else(|| value_of("cpu", &text))
 }
 
-fn gpu() -> String {
-    // SAFETY: the driver's constructors have no preconditions.
-    let Ok(driver) = (unsafe { libloading::Library::new("libcuda.so.1") }) else { return "none".into() };
-    // The CUDA runtime can't start without this call. Times taken on a driver that lacks it, such as a
-    // simulated one, say nothing of the GPU that the kernel lists.
-    // SAFETY: only its presence is looked at.
-    let genuine = unsafe { driver.get::<*const u8>(b"cuGetExportTable\0") }.is_ok();
-    // A driver that is unloaded would be loaded again by whoever needs it next.
-    std::mem::forget(driver);
-    if genuine { listed_gpu().unwrap_or_else(|| "unlisted".into()) } else { "simulated".into() }
-}
-
 /// The model of the first GPU that NVIDIA's kernel module lists.
-fn listed_gpu() -> Option<String> {
+pub fn listed_gpu() -> Option<String> {
     let first = fs::read_dir("/proc/driver/nvidia/gpus").ok()?.flatten().map(|entry| entry.path()).min()?;
     value_of("Model", &fs::read_to_string(first.join("information")).ok()?)
 }

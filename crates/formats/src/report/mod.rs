@@ -1,5 +1,4 @@
 //! What we tell the user: messages on stderr, labelled with the rank, counters, and the job's report.
-#![forbid(unsafe_code)]
 
 mod counters;
 pub mod file;

@@ -1,13 +1,13 @@
 //! Chooses the kernels of `kernels.cu` that suit a shape, and works out their arguments.
 
-use super::{Direction, Job};
+use super::job::{Direction, Job};
 use crate::buffer::{Buffer, Memory};
-use crate::gpu::{Gpu, Ptx, THREADS};
 use crate::ipc::Remote;
 use crate::shape::{PARTICLE_EXTENT, PARTICLE_FIELDS, Pattern, Repeat, Shape, Strided};
 use crate::timer::Contender;
 use anyhow::{Result, bail};
 use cuda::driver::DevicePointer;
+use cuda::owned::{Gpu, Ptx, THREADS};
 use std::ops::Range;
 
 const KERNELS: Ptx = Ptx { name: "floors", text: include_str!("kernels.ptx") };
@@ -118,7 +118,7 @@ pub fn direct_variants<'a>(
 pub fn empty_launch(gpu: &Gpu) -> Result<impl Fn() -> Result<()>> {
     let kernel = gpu.kernel(&KERNELS, "floor_runs4")?;
     // SAFETY: with no items, it touches no memory.
-    Ok(move || unsafe { gpu.launch(kernel, 1, &Arguments::default()) })
+    Ok(move || Ok(unsafe { kernel.launch(1, &Arguments::default()) }?))
 }
 
 impl Variants<'_> {
@@ -197,7 +197,7 @@ impl Variants<'_> {
         self.found.push(Contender::new(&format!("{name}{note}"), &[], move || {
             arguments.table = table.as_ref().map_or(0, |table| table.at(0).device_pointer());
             // SAFETY: every kernel takes these arguments, which describe a shape that fits its buffers.
-            unsafe { gpu.run(kernel, blocks, &arguments) }
+            Ok(unsafe { kernel.run(blocks, &arguments) }?)
         }));
         Ok(())
     }

@@ -1,14 +1,15 @@
 //! Packs, unpacks or copies a whole halo in one go: one launch on a GPU, and plain loops on the host.
 
+use super::host;
+use super::job::Direction;
 use crate::buffer::{Buffer, Memory, Place};
-use crate::floor::{Direction, host};
-use crate::gpu::{Gpu, Ptx, THREADS};
 use crate::ipc::Remote;
 use crate::shape::Strided;
 use crate::timer::Operation;
 use anyhow::Result;
 use bytemuck::NoUninit;
 use cuda::driver::DevicePointer;
+use cuda::owned::{Gpu, Ptx, THREADS};
 
 const KERNEL: Ptx = Ptx { name: "halo", text: include_str!("fused.ptx") };
 /// The bytes of a cell.
@@ -106,7 +107,7 @@ fn kernel(gpu: &Gpu, chunks: Vec<Chunk>) -> Result<Operation<'_>> {
     let table = Buffer::holding(Memory::Device(gpu), bytemuck::cast_slice(&chunks))?;
     let (kernel, blocks) = (gpu.kernel(&KERNEL, "halo_fused")?, chunks.len());
     // SAFETY: the kernel takes the table's address, and each region was checked against its buffers.
-    Ok(Box::new(move || unsafe { gpu.run(kernel, blocks, &table.at(0).device_pointer()) }))
+    Ok(Box::new(move || Ok(unsafe { kernel.run(blocks, &table.at(0).device_pointer()) }?)))
 }
 
 fn chunks(from: Cells, to: Cells, pattern: &Strided) -> Vec<Chunk> {

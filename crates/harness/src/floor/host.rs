@@ -1,6 +1,6 @@
 //! Plain loops over host memory, compiled for each common block length as an application's would be.
 
-use super::{Direction, Job};
+use super::job::{Direction, Job};
 use crate::buffer::Place;
 use crate::shape::{PARTICLE_EXTENT, PARTICLE_FIELDS, Pattern, Repeat, Shape, Strided};
 use crate::timer::Contender;

@@ -3,15 +3,16 @@
 mod device;
 pub mod fused;
 pub mod host;
+mod job;
 
 pub use device::{direct_variants, empty_launch};
+pub use job::{Direction, Job};
 
-use super::buffer::Buffer;
-use super::gpu::Gpu;
 use super::shape::Shape;
 use super::timer::{Contender, Timer};
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use cuda::owned::Gpu;
 
 /// How a floor's bytes get from one rank's device memory to another's.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -27,19 +28,6 @@ pub struct FloorChoice {
     /// The floor in device memory
     #[arg(long, default_value = "direct")]
     pub floor: Transport,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    Pack,
-    Unpack,
-}
-
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub scattered: &'a Buffer<'a>,
-    pub packed: &'a Buffer<'a>,
-    pub direction: Direction,
 }
 
 /// Each way that we have of doing `job`: kernels on a GPU, and otherwise a loop.

@@ -131,6 +131,26 @@ fn every_program_has_help_and_a_version(_: &Mpi) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
+/// Otherwise it would be its own preload, and could not time the MPI alone.
+fn the_binary_defines_no_mpi_call(_: &Mpi) -> Result<Verdict> {
+    let symbols = host::stdout_of(Command::new("nm").arg(host::path("target/release/tempi")))?;
+    let names: Vec<_> = symbols.lines().filter_map(|line| line.split_whitespace().last()).collect();
+    ensure!(names.contains(&"main"), "nm lists no main");
+    let is_mpi = |name: &&&str| ["MPI_", "PMPI_", "MPIX_"].iter().any(|prefix| name.starts_with(prefix));
+    let found: Vec<_> = names.iter().filter(is_mpi).collect();
+    ensure!(found.is_empty(), "it has {found:?}");
+    Ok(Verdict::Passed)
+}
+
+/// As a launcher's broadcast leaves it.
+fn a_renamed_binary_takes_subcommands(_: &Mpi) -> Result<Verdict> {
+    let mut renamed = Command::new(host::path("target/release/bench-placement"));
+    std::os::unix::process::CommandExt::arg0(&mut renamed, "slurm_bcast_1.0_node");
+    let rows = host::stdout_of(renamed.args(["bench-placement", "4", "4", "--case", "faces-open"]))?;
+    ensure!(rows.contains("\n4x4-faces-open,16,"), "{rows}");
+    Ok(Verdict::Passed)
+}
+
 pub fn rows() -> Vec<Row> {
     let mut rows = vec![
         with_us("halo_exchange_on_1_rank", HALO, 1),
@@ -143,6 +163,9 @@ pub fn rows() -> Vec<Row> {
         without_us("halo_exchange", HALO, 2),
         with_lost_data("halo_exchange", HALO),
         with_lost_data("pack", PACK),
+        custom("the_binary_defines_no_mpi_call", the_binary_defines_no_mpi_call).only_on(&["openmpi"]),
+        custom("a_renamed_binary_takes_subcommands", a_renamed_binary_takes_subcommands)
+            .only_on(&["openmpi"]),
         custom("every_program_has_help_and_a_version", every_program_has_help_and_a_version)
             .only_on(&["openmpi", "site"]),
     ];

@@ -24,7 +24,7 @@ pub fn costs(world: &World) -> Result<Option<Costs>> {
 
     let (mut problem, mut other_mpi) = (None, None);
     if let Some(profile) = profile.as_ref().filter(|_| rank == world.node[0]) {
-        let here = Machine::here(mpi::library_version().ok().as_deref());
+        let here = Machine::here(cuda::inventory::model(), mpi::library_version().ok().as_deref());
         (problem, other_mpi) =
             (profile.check_machine(&here).err(), profile.other_mpi(&here).map(String::from));
     }

@@ -75,8 +75,8 @@ fn runs_on_the_oldest_glibc(prefix: &Path) -> Result<Verdict> {
     ];
     let folders =
         format!("{}:{}", loader.trim_end_matches("/ld-2.28.so"), host::path("target/conda/mpich/lib"));
-    let halo = text(prefix.join("bin/bench-halo-exchange"));
-    let program = [&loader, "--library-path", &folders, &halo, "--memory=host", "2", "16", "16", "16"]
+    let (tempi, halo) = (text(prefix.join("bin/tempi")), "bench-halo-exchange");
+    let program = [&loader, "--library-path", &folders, &tempi, halo, "--memory=host", "2", "16", "16", "16"]
         .map(String::from);
     let (output, report) =
         not_preloaded().run_reported(&mpich, &[&["env".to_owned()], &variables[..], &program].concat())?;
@@ -100,12 +100,7 @@ fn is_sound(mpi: &Mpi, environment: &Path) -> Result<Verdict> {
     let (library, tempi) = (environment.join("lib/libtempi_rs.so"), text(environment.join("bin/tempi")));
     ensure!(linking::exports_of(&text(&library))? == linking::exported_symbols()?, "its exports differ");
     needs_no_later_glibc(&library)?;
-    for program in fs::read_dir(environment.join("bin"))? {
-        let program = program?;
-        if Path::new(&host::path("target/release")).join(program.file_name()).exists() {
-            needs_no_later_glibc(&program.path())?;
-        }
-    }
+    needs_no_later_glibc(Path::new(&tempi))?;
     if let Ok(throwing) = behind(&[&tempi, "run"], Language::Cpp.command(mpi, "exceptions", false)?) {
         let case = [throwing, vec!["handler_that_throws".to_owned()]].concat();
         not_preloaded().run(mpi, &case)?.require(|_| Ok(()))?;
@@ -118,7 +113,8 @@ fn is_sound(mpi: &Mpi, environment: &Path) -> Result<Verdict> {
 fn from_a_git_url_and_its_wheel(mpi: &Mpi, folder: &Path) -> Result<Verdict> {
     let url = repository(&folder.join("repository"))?;
     let [first, second] = ["first", "second"].map(|name| folder.join(name));
-    host::stdout_of(pip_for(&first)?.args(["install", &url]).env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"))?;
+    let unoptimised = [("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"), ("CARGO_PROFILE_RELEASE_LTO", "off")];
+    host::stdout_of(pip_for(&first)?.args(["install", &url]).envs(unoptimised))?;
     serves_python(mpi, &first)?;
 
     host::stdout_of(pip_for(&first)?.args(["uninstall", "--yes", "tempi-rs"]))?;
