@@ -1,8 +1,9 @@
 //! Halves the nodes and the graph together, again and again. Partitioners miss the sizes that they are asked
 //! for, and each cut is put right before the next, so every node is filled exactly whatever its size.
 
+use super::graph::{Graph, Parts};
+use super::partitioner::Partitioner;
 use super::refine::Refiner;
-use super::{Graph, Partitioner, Parts};
 
 /// Passes of refinement for each cut, at most.
 const PASSES: usize = 4;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::graph::{Graph, Parts};
 use super::lattice::Lattice;
-use super::{Graph, Parts};
 
 /// An axis, as far as cutting it goes.
 struct Direction {

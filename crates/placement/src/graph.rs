@@ -2,6 +2,16 @@
 
 use std::ops::Range;
 
+/// For each vertex, its node.
+pub type Parts = Vec<u32>;
+
+/// A graph as METIS and KaHIP take it.
+pub struct Arrays {
+    pub starts: Vec<i32>,
+    pub neighbours: Vec<i32>,
+    pub weights: Vec<i32>,
+}
+
 #[derive(Default)]
 pub struct Graph {
     /// Where each vertex's edges begin, and where the last one's end.

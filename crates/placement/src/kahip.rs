@@ -5,7 +5,7 @@ use std::path::Path;
 
 use libloading::Library;
 
-use super::partitioner::Arrays;
+use super::graph::Arrays;
 
 /// The preconfiguration that `kaHIP_interface.h` calls `FAST`.
 const FAST: c_int = 0;

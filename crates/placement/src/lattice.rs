@@ -1,7 +1,7 @@
 //! Finds the grid behind a stencil's graph, however its vertices are numbered. Partitioners come within tens
 //! of percent of a grid's best cut, and boxes reach it. A wrong guess costs nothing: the cut is measured.
 
-use super::Graph;
+use super::graph::Graph;
 
 /// That of a stencil of 5 × 5 × 5 points. The search takes time by the square of the degree.
 const MOST_NEIGHBOURS: usize = 124;

@@ -15,13 +15,11 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use graph::Graph;
+use graph::Parts;
 pub use kahip::Kahip;
 pub use lattice::Axis;
 use lattice::Lattice;
 pub use partitioner::Partitioner;
-
-/// For each vertex, its node.
-type Parts = Vec<u32>;
 
 pub enum Method<'a> {
     /// For a grid whose vertices are numbered in row-major order.

@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_uint};
 
 use parking_lot::Mutex;
 
-use super::{Graph, Kahip, Parts};
+use super::graph::{Arrays, Graph, Parts};
+use super::kahip::Kahip;
 
 /// Both add weights up in 32 bits, and double the sums.
 const MOST_WEIGHT: i64 = 1 << 29;
@@ -13,13 +14,6 @@ const MOST_WEIGHT: i64 = 1 << 29;
 pub enum Partitioner<'a> {
     Metis,
     Kahip(&'a Kahip),
-}
-
-/// A graph as both libraries take it.
-pub struct Arrays {
-    pub starts: Vec<i32>,
-    pub neighbours: Vec<i32>,
-    pub weights: Vec<i32>,
 }
 
 impl Partitioner<'_> {
@@ -34,7 +28,7 @@ impl Partitioner<'_> {
             neighbours: graph.neighbours.iter().map(|&vertex| vertex as i32).collect(),
             weights: graph.weights.iter().map(|weight| (weight / divisor).max(1) as i32).collect(),
         };
-        let sides = as_guest(|| match self {
+        let sides = keeping_process_state(|| match self {
             Self::Metis => with_metis(&arrays, size),
             Self::Kahip(kahip) => Some(kahip.bisect(arrays, size)),
         })?;
@@ -58,7 +52,7 @@ unsafe extern "C" {
 
 /// Both libraries reseed `rand()`, so they get a state of their own. METIS also handles two signals for a
 /// while, and gives the old handlers back without their flags and masks.
-fn as_guest<T>(call: impl FnOnce() -> T) -> T {
+fn keeping_process_state<T>(call: impl FnOnce() -> T) -> T {
     static STATE: Mutex<[u32; 32]> = Mutex::new([0; 32]);
 
     struct Restore {

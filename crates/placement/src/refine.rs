@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::{Graph, Parts};
+use super::graph::{Graph, Parts};
 
 /// How many moves a pass makes past its best state, at most.
 const PATIENCE: usize = 200;

@@ -1,6 +1,7 @@
 //! Stencils' graphs with shuffled vertices, for the planner's tests and its benchmark.
 
-use super::{Axis, Graph};
+use super::graph::Graph;
+use super::lattice::Axis;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
