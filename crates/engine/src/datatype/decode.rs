@@ -2,27 +2,37 @@
 //!
 //! Extents always come from the library, so its rules for bounds and padding are ours too.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use super::Type;
+use super::decoded::Type;
 use layout::arrays::{self, Axis};
-use layout::{Builder, Layout};
+use layout::{Builder, Layout, Offset};
 use mpi::datatype::{Contents, is_basic};
 use mpi::{Class, Datatype, Error, Result, abi};
+
+/// A type on its own, or inside another.
+#[derive(Clone)]
+struct Part {
+    layout: Layout,
+    extent: Offset,
+    basic_size: Option<u64>,
+}
 
 /// A type whose parts are still being decoded.
 struct Frame {
     datatype: Datatype,
     contents: Contents,
-    parts: Vec<Type>,
+    parts: Vec<Part>,
 }
 
 /// Uses a stack of its own, because types nest to any depth.
-pub fn decode(datatype: Datatype, contents: Contents) -> Result<Type> {
+pub fn decode(datatype: Datatype, contents: Contents) -> Result<Arc<Type>> {
     let mut stack = vec![Frame { datatype, contents, parts: Vec::new() }];
     // A part that recurs is remembered from its second use on, so that shared parts cost no more time and
     // a long chain no more memory. A handle is a sound key only while we hold it.
-    let (mut known, mut held) = (FxHashMap::<Datatype, Option<Type>>::default(), Vec::new());
+    let (mut known, mut held) = (FxHashMap::<Datatype, Option<Part>>::default(), Vec::new());
     loop {
         let frame = stack.last_mut().expect("the root is popped last");
         if let Some(&part) = frame.contents.datatypes.get(frame.parts.len()) {
@@ -40,7 +50,7 @@ pub fn decode(datatype: Datatype, contents: Contents) -> Result<Type> {
                 first.basic_size.filter(|_| rest.iter().all(|part| part.basic_size == first.basic_size))
             }
         };
-        let decoded = Type { layout, extent, basic_size };
+        let decoded = Part { layout, extent, basic_size };
         let Some(parent) = stack.last_mut() else { return checked(datatype, decoded) };
         known.entry(datatype).and_modify(|seen| *seen = Some(decoded.clone())).or_default();
         parent.parts.push(decoded);
@@ -48,10 +58,10 @@ pub fn decode(datatype: Datatype, contents: Contents) -> Result<Type> {
     }
 }
 
-fn checked(datatype: Datatype, decoded: Type) -> Result<Type> {
+fn checked(datatype: Datatype, decoded: Part) -> Result<Arc<Type>> {
     let (ours, theirs) = (decoded.layout.size(), datatype.size()?);
     if ours == theirs as u64 {
-        return Ok(decoded);
+        return Ok(Type::intern(decoded.layout, decoded.extent, decoded.basic_size));
     }
     Err(Error::new(
         Class::Type,
@@ -99,7 +109,7 @@ impl Arguments<'_> {
     }
 }
 
-fn construct(datatype: Datatype, contents: &Contents, parts: &[Type]) -> Result<Layout> {
+fn construct(datatype: Datatype, contents: &Contents, parts: &[Part]) -> Result<Layout> {
     let (abi, combiner) = (abi(), contents.combiner);
     if is_basic(combiner) {
         return basic(datatype);
@@ -110,7 +120,7 @@ fn construct(datatype: Datatype, contents: &Contents, parts: &[Type]) -> Result<
     let is = |combiners: &[i32]| combiners.contains(&combiner);
     let unit = is(&[abi.combiner_vector, abi.combiner_indexed, abi.combiner_indexed_block])
         .then_some(element.extent);
-    let run = |element: &Type, length: u64| element.layout.clone().repeated(length, element.extent);
+    let run = |element: &Part, length: u64| element.layout.clone().repeated(length, element.extent);
 
     let one_length = is(&[abi.combiner_indexed_block, abi.combiner_hindexed_block]);
     if one_length || is(&[abi.combiner_indexed, abi.combiner_hindexed, abi.combiner_struct]) {

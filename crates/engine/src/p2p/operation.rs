@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cargo::Cargo;
 use super::ticket::{Offered, Receipt};
-use crate::datatype::{self, Loan};
+use crate::datatype::{self, LazyType};
 use crate::route::direct::{self, Incoming};
 use crate::route::{Buffer, Legs, Parcel};
 use cpu::serial::Mutex;
@@ -31,19 +31,22 @@ pub enum Load {
 pub struct Watched {
     data: Data,
     /// `None` for a predefined type.
-    loan: Option<Arc<Loan>>,
+    loan: Option<Arc<LazyType>>,
 }
 
 impl Watched {
     #[inline]
     pub fn new(data: Data) -> Self {
-        Self { data, loan: (!datatype::is_known_contiguous(data.datatype)).then(|| Loan::new(data.datatype)) }
+        Self {
+            data,
+            loan: (!datatype::is_known_contiguous(data.datatype)).then(|| LazyType::new(data.datatype)),
+        }
     }
 
     /// A type that we can't make sense of has no room for a ticket's bytes.
     fn parcel(&self) -> Parcel {
         let Data { address, count, datatype } = self.data;
-        let loan = self.loan.clone().unwrap_or_else(|| Loan::new(datatype));
+        let loan = self.loan.clone().unwrap_or_else(|| LazyType::new(datatype));
         let layout =
             loan.decoded().and_then(|element| element.repeated(count as u64)).unwrap_or(Layout::block(0));
         Parcel::as_it_is(Arc::new(Buffer::on_host(address.0, layout)), self.data)

@@ -29,7 +29,7 @@ pub fn or_find(
     call: (Role, Data, Envelope),
     find: impl FnOnce() -> Result<Option<Message>>,
 ) -> Result<Option<Message>> {
-    let (freed, mut recent) = (attribute::freed(), RECENT.lock());
+    let (freed, mut recent) = (attribute::freed() + crate::datatype::generation(), RECENT.lock());
     // When it is full, a longer cycle of calls would only evict itself. So it starts again rarely.
     recent.calls_when_full += usize::from(recent.messages.len() >= MOST);
     if recent.freed != freed || recent.calls_when_full > 64 * MOST {

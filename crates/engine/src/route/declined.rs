@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxBuildHasher;
 
 use super::model;
-use mpi::{Data, attribute};
+use crate::datatype;
+use mpi::Data;
 
 const SLOTS: usize = 2048;
 
@@ -17,7 +18,7 @@ static DIGESTS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 /// The digest covers all that the answer depends on, and a freed handle may come to name another type.
 #[inline(always)]
 fn place(data: Data, blocking: bool) -> (&'static AtomicU64, u64) {
-    let state = attribute::freed() << 8 | (model::forced() as u64) << 1 | u64::from(blocking);
+    let state = datatype::generation() << 8 | (model::forced() as u64) << 1 | u64::from(blocking);
     let digest = FxBuildHasher.hash_one((data.datatype, data.count, state)) | 1;
     (&DIGESTS[(digest >> 1) as usize % SLOTS], digest)
 }

@@ -1,6 +1,6 @@
 //! The facts of one communicator, read once and cached on its handle.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::world;
-use cpu::serial;
-use mpi::attribute::{self, Attribute};
+use mpi::attribute::Attribute;
 use mpi::{Comm, Rank, Result, abi};
 
 /// A number that a communicator's ranks share, and that no other communicator of theirs has.
@@ -32,6 +31,8 @@ pub struct Communicator {
     world_ranks: Mutex<FxHashMap<Rank, Option<Rank>>>,
     edges: OnceLock<Option<Neighbours>>,
     loose_matching: AtomicBool,
+    /// Its handle may be about to name another communicator.
+    being_freed: AtomicBool,
 }
 
 /// The ranks that a neighbour collective exchanges with, in the order of its blocks.
@@ -44,31 +45,40 @@ pub struct Neighbours {
 
 static CACHE: Attribute<Comm, Communicator> = Attribute::new();
 
-/// Quicker to find than the attribute, and good until the next handle is freed.
-static LATEST: serial::Mutex<Option<(u64, Arc<Communicator>)>> = serial::Mutex::new(None);
+/// How often the library has finalised, and so freed every handle.
+static FINALISED: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
+    /// Quicker to find than the attribute.
+    static LATEST: RefCell<Option<(u32, Arc<Communicator>)>> = const { RefCell::new(None) };
+    /// The application's callbacks may be the first to use a communicator, as it is freed.
+    static FREEING: Cell<bool> = const { Cell::new(false) };
     static UNSEEN: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Communicator {
     #[inline]
     pub fn of(comm: Comm) -> Result<Arc<Self>> {
-        let freed = attribute::freed();
-        if let Some((_, known)) =
-            LATEST.lock().as_ref().filter(|(then, known)| *then == freed && known.handle == comm)
-        {
-            return Ok(known.clone());
-        }
+        let latest = LATEST.try_with(|latest| {
+            let latest = latest.borrow();
+            let (finalised, known) = latest.as_ref().filter(|(_, known)| known.handle == comm)?;
+            (*finalised == FINALISED.load(Relaxed) && !known.being_freed.load(Relaxed)).then(|| known.clone())
+        });
+        latest.ok().flatten().map_or_else(|| Self::look_up(comm), Ok)
+    }
+
+    fn look_up(comm: Comm) -> Result<Arc<Self>> {
         let found = CACHE.get(comm)?.map_or_else(|| Self::register(comm, None), Ok)?;
-        *LATEST.lock() = Some((freed, found.clone()));
+        if !FREEING.get() {
+            let _ = LATEST.try_with(|latest| latest.replace(Some((FINALISED.load(Relaxed), found.clone()))));
+        }
         Ok(found)
     }
 
     fn register(handle: Comm, identity: Option<Identity>) -> Result<Arc<Self>> {
         let (rank, size, peers, inter) =
             (handle.rank()?, handle.size()?, handle.peers()?, handle.is_inter()?);
-        let (on_node, world_ranks, edges, loose_matching) = Default::default();
+        let (on_node, world_ranks, edges, loose_matching, being_freed) = Default::default();
         CACHE.set(
             handle,
             Arc::new(Self {
@@ -82,6 +92,7 @@ impl Communicator {
                 world_ranks,
                 edges,
                 loose_matching,
+                being_freed,
             }),
         )
     }
@@ -170,11 +181,15 @@ pub fn unseen<T>(call: impl FnOnce() -> T) -> T {
 }
 
 pub(super) fn finalise() {
-    LATEST.lock().take();
+    FINALISED.fetch_add(1, Relaxed);
     CACHE.forget_key();
 }
 
 /// Runs the call that frees a communicator, and forgets it.
 pub fn free(comm: Comm, call: impl FnOnce() -> Result<()>) -> Result<()> {
-    CACHE.drop_after(comm, call)
+    CACHE.get(comm)?.inspect(|known| known.being_freed.store(true, Relaxed));
+    let outer = FREEING.replace(true);
+    let result = CACHE.drop_after(comm, call);
+    FREEING.set(outer);
+    result
 }
