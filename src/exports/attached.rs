@@ -5,16 +5,16 @@ use std::ffi::c_int;
 use super::boundary::{Entered, world};
 use super::export;
 use engine::p2p::attached;
-use mpi::{Address, Argument, Class, Comm, Error, Out, Result};
+use mpi::{Address, Class, Comm, Error, Out, Result};
 
-export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, None, buf, size.into()));
+export!([Buffer_attach] + c (buf: Address, size: Count) on world(), Ordinary => |call| attach(call, buf, size.into()));
 
 export!([Comm_attach_buffer] + c (comm: Comm, buf: Address, size: Count) on comm, Ordinary => |call| {
-    attach(call, Some(comm.word()), buf, size.into())
+    attach(call, buf, size.into())
 });
 
 export!([Session_attach_buffer] + c (session: usize, buf: Address, size: Count) on world(), Ordinary => |call| {
-    attach(call, Some(session), buf, size.into())
+    attach(call, buf, size.into())
 });
 
 export!([Buffer_detach] + c (buf: Out<i64>, size: Out<Count>) on world(), Ordinary => |call| detach(call, buf, size));
@@ -27,13 +27,11 @@ export!([Session_detach_buffer] + c (session: usize, buf: Out<i64>, size: Out<Co
     detach(call, buf, size)
 });
 
-fn attach(call: &Entered, owner: Option<usize>, buf: Address, size: i64) -> Result<()> {
+fn attach(call: &Entered, buf: Address, size: i64) -> Result<()> {
     if !call.takes_large_counts() && c_int::try_from(size).is_err() {
         return Err(Error::new(Class::Count, "the size is too large for this MPI library's int"));
     }
-    attached::attach(buf, size, |buf| {
-        call.invoke_slice(&[owner.as_slice(), &[buf.word(), size.word()]].concat())
-    })
+    attached::attach(buf, size, |buf| mpi::message::attach(call, buf))
 }
 
 fn detach<T: Copy + Default + Into<i64>>(call: &Entered, buf: Out<i64>, size: Out<T>) -> Result<()> {

@@ -1,6 +1,5 @@
 //! What every exported call does on its way in and out.
 
-use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use engine::datatype;
 use engine::p2p::{self, burst};
 use engine::route::policy;
+pub use mpi::Entered;
 use mpi::abi::{Errhandler, File, Op, Win};
 use mpi::{
     self, Address, Call, Class, Code, Comm, Datatype, Entry, Error, Handler, Info, Message, Out, Rank,
@@ -27,28 +27,6 @@ pub enum Kind {
     Waits,
     /// As `InBurst`, and may wait for other ranks.
     Sends,
-}
-
-/// A call that we have taken up, with its arguments as they came.
-pub struct Entered<'a> {
-    pub call: &'a Call,
-    pub words: &'a [usize],
-}
-
-impl Deref for Entered<'_> {
-    type Target = Call;
-
-    fn deref(&self) -> &Call {
-        self.call
-    }
-}
-
-impl Entered<'_> {
-    /// Hands the call on unchanged.
-    #[inline]
-    pub fn forward(&self) -> Result<()> {
-        self.call.invoke_slice(self.words)
-    }
 }
 
 /// An argument, as far as the boundary cares.
@@ -82,14 +60,14 @@ macro_rules! shown {
     )*};
 }
 // A bare word may be anything.
-shown!(true: usize, Out<i64>, Out<Datatype>, Out<Comm>);
-shown!(false: i32, Address, Rank, Comm, Info, Request, Errhandler, File, Op, Win, Statuses);
-shown!(false: Out<i32>, Out<Request>, Out<Message>);
+shown!(true: usize, Out<'_, i64>, Out<'_, Datatype>, Out<'_, Comm>);
+shown!(false: i32, Address, Rank, Comm, Info, Request, Errhandler, File, Op, Win, Statuses<'_>);
+shown!(false: Out<'_, i32>, Out<'_, Request>, Out<'_, Message>);
 
 /// Whether the call is ours, and not to go straight to the library. One that the library lacks always is.
 #[inline(always)]
 pub fn admits(call: &Call, kind: Kind, needs_care: impl FnOnce() -> bool) -> bool {
-    let returns = || !call.profiled && call.entry.returns_from_profiler();
+    let returns = || call.returns_from_profiler();
     let Some(policy) = policy::get().filter(|_| kind != Kind::Lifecycle) else {
         return !returns() && admits_while_idle(*call, kind);
     };
@@ -106,21 +84,6 @@ fn admits_while_idle(call: Call, kind: Kind) -> bool {
         super::lifecycle::report_unknown_library();
     }
     known
-}
-
-#[inline(always)]
-pub fn bypass<const N: usize>(call: Call, words: [usize; N]) -> Code {
-    /// With no library or no ABI there are no error classes, but any code other than 0 is a failure.
-    const FAILURE: Code = Code(-1);
-    #[inline(never)]
-    fn by_detour(call: Call, words: &[usize]) -> Code {
-        match call.invoke_slice(words) {
-            Ok(()) => Code::SUCCESS,
-            Err(Error::Raised(code)) => code,
-            Err(_) => FAILURE,
-        }
-    }
-    call.invoke_directly(&words).unwrap_or_else(|| by_detour(call, &{ words }))
 }
 
 /// Runs a call's body, with what its kind asks for before and after.
@@ -166,7 +129,7 @@ pub fn shelter<T>(body: impl FnOnce() -> T) -> Option<T> {
 #[cold]
 pub fn report_panic(entry: &'static Entry, handler: Handler) -> Code {
     let error = Error::new(Class::Internal, "tempi-rs has a bug: it panicked");
-    shelter(|| error.raise(Call::own(entry).name(), handler)).unwrap_or(Code(mpi::abi().err_intern))
+    shelter(|| error.raise(entry.call().name(), handler)).unwrap_or(Code(mpi::abi().err_intern))
 }
 
 /// For errors that belong to no communicator.

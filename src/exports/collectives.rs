@@ -3,11 +3,11 @@
 use super::export;
 use super::watch::Seen;
 use engine::collective;
-use mpi::Comm;
 use mpi::collective::Form::{self, Blocking, Nonblocking, Persistent};
 use mpi::collective::Pattern::{self, *};
 use mpi::collective::Shape::{self, Even, V, W};
 use mpi::collective::{Arguments, Signature, Words};
+use mpi::{Call, Comm};
 
 /// Exports a collective in its forms. All take eleven words: those past a call's own are never looked at.
 macro_rules! collectives {
@@ -19,15 +19,21 @@ macro_rules! collectives {
     (@export $($names:tt)*) => {
         export!($($names)* (
             a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize
-        ) on parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]).comm, Waits => |call, kind| {
-            collective::run(call, &parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]))
-        }; Seen::Collective(parse::<Count>(kind, [a, b, c, d, e, f, g, h, i, j, k]).into()));
+        ) on parse::<Count>(call, kind, [a, b, c, d, e, f, g, h, i, j, k]).comm, Waits => |call, kind| {
+            collective::run(call, &parse::<Count>(call, kind, [a, b, c, d, e, f, g, h, i, j, k]))
+        }; Seen::Collective(parse::<Count>(call, kind, [a, b, c, d, e, f, g, h, i, j, k]).into()));
     };
 }
 
-fn parse<Count>((pattern, shape, form): (Pattern, Shape, Form), words: Words) -> Arguments {
-    // SAFETY: each row below gives its call's signature.
-    unsafe { Signature { pattern, shape, form, large: size_of::<Count>() == size_of::<i64>() }.parse(words) }
+fn parse<'a, Count>(
+    call: &Call,
+    (pattern, shape, form): (Pattern, Shape, Form),
+    words: Words,
+) -> Arguments<'a> {
+    // SAFETY: each row below gives its call's signature, and uses the result only during the call.
+    unsafe {
+        Signature { pattern, shape, form, large: size_of::<Count>() == size_of::<i64>() }.parse(call, words)
+    }
 }
 
 collectives! {

@@ -42,11 +42,7 @@ fn welcome(parent: Comm, comm: Comm, has_topology: bool) -> Result<()> {
 export!([Cart_create, Graph_create] (
     comm: Comm, count: usize, lengths_or_index: usize, periods_or_edges: usize, reorder: c_int, made: Out<Comm>
 ) on comm, Ordinary => |call| {
-    let repeat = |on: Comm| {
-        let mut again = Comm::default();
-        let arguments = [on.word(), count, lengths_or_index, periods_or_edges, 0, (&mut again).word()];
-        Call::own(call.entry).invoke(arguments).map(|()| again)
-    };
+    let repeat = |on: Comm| mpi::topology::repeat(call, on);
     construct_placed(call, comm, reorder, made, &Recipe::Whole(&repeat))
 });
 
@@ -72,9 +68,7 @@ fn construct_placed(
         return construct(call, parent, made, true);
     }
     // The library must not reorder as well, as Open MPI's treematch would.
-    let mut in_order = call.words.to_vec();
-    in_order[call.words.len() - 2] = 0;
-    call.invoke_slice(&in_order)?;
+    mpi::topology::forward_in_order(call)?;
     let Some(comm) = made.load() else { return Ok(()) };
     let comm = reorder::reorder(call.name(), parent, comm, reorder != 0, recipe)?;
     made.store(comm);

@@ -6,7 +6,7 @@ use std::sync::Once;
 
 use engine::topology::{self, World, gpus};
 use formats::config;
-use mpi::{Out, pmpi};
+use mpi::Out;
 
 const ERROR_MPI: c_int = -1;
 const ERROR_ARGUMENT: c_int = -2;
@@ -15,9 +15,7 @@ const ERROR_DRIVER: c_int = -3;
 /// `None` unless the world is running.
 fn world() -> Option<&'static World> {
     mpi::detect()?;
-    let (mut started, mut ended): (c_int, c_int) = (0, 0);
-    pmpi!(Initialized(&mut started)).and(pmpi!(Finalized(&mut ended))).ok()?;
-    if started == 0 || ended != 0 {
+    if !mpi::world_is_running().ok()? {
         return None;
     }
     // A program that uses these calls must still run with the rest of the library switched off.
@@ -62,8 +60,10 @@ extern "C" fn tempi_gpu_share(devices: Out<c_int>, room: c_int) -> c_int {
         Some(match gpus::own_share(world).ok()? {
             _ if room < 0 || (room > 0 && devices.is_null()) => ERROR_ARGUMENT,
             Ok(ordinals) => {
+                // SAFETY: the caller has room for that many.
+                let devices = unsafe { devices.list(room) };
                 for (index, &ordinal) in ordinals.iter().take(room as usize).enumerate() {
-                    devices.set_at(index, ordinal as c_int);
+                    devices.set(index, ordinal as c_int);
                 }
                 ordinals.len() as c_int
             }

@@ -19,12 +19,11 @@ use engine::topology;
 use formats::config;
 use formats::report;
 use mpi::abi::Errhandler;
-use mpi::{Address, Error, Info, Out, Rank, Result, abi, pmpi};
+use mpi::{Address, Error, Info, Out, Rank, Result, abi};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
     if wants_bursts() {
-        let init_thread = Call { profiled: call.profiled, ..pmpi!(Init_thread) };
-        init_thread.invoke([argc.word(), argv.word(), abi().thread_multiple.word(), (&mut 0i32).word()])?;
+        mpi::init_at_level(call, abi().thread_multiple)?;
     } else {
         call.forward()?;
     }
@@ -33,7 +32,7 @@ export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
 
 export!([Init_thread] (argc: Address, argv: Address, required: c_int, provided: Out<c_int>) on world(), Lifecycle => |call| {
     let level = if wants_bursts() { abi().thread_multiple } else { required };
-    call.invoke([argc.word(), argv.word(), level.word(), provided.word()])?;
+    mpi::init_at_level(call, level)?;
     start_world()
 });
 
@@ -56,7 +55,7 @@ export!([Session_init] (info: Info, handler: Errhandler, session: Address) on wo
     if !config::get().disable {
         USERS.lock().sessions += 1;
         // Each session has a thread level of its own.
-        serial::set_threaded(true);
+        set_threaded(true);
         start().iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     Ok(())
@@ -87,6 +86,11 @@ impl Users {
 }
 
 static USERS: Mutex<Users> = Mutex::new(Users { world: false, sessions: 0 });
+
+fn set_threaded(threaded: bool) {
+    mpi::set_threaded(threaded);
+    serial::set_threaded(threaded);
+}
 
 fn wants_bursts() -> bool {
     config::get().burst && !config::get().disable
@@ -131,7 +135,7 @@ fn start_world() -> Result<()> {
         complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     let threaded = mpi::thread_level()? == abi().thread_multiple;
-    serial::set_threaded(threaded || USERS.lock().sessions > 0);
+    set_threaded(threaded || USERS.lock().sessions > 0);
     topology::discover()?;
     model::load()?;
     p2p::start()?;

@@ -128,7 +128,8 @@ export!([Pready_range] (low: c_int, high: c_int, request: Request) on world(), O
 });
 
 export!([Pready_list] (length: c_int, list: Out<c_int>, request: Request) on world(), Ordinary => |call| {
-    let ready = (0..length.max(0) as usize).map_while(|index| list.get_at(index));
+    // SAFETY: the list has that many partitions.
+    let ready = unsafe { list.list(length) }.iter();
     partitioned::pack(call, request, ready).and_then(|()| call.forward())
 });
 

@@ -29,6 +29,8 @@ mod windows;
 /// the names that it had as an extension. The handle after `on` has the handler
 /// for our errors, and what follows it is a [`boundary::Kind`]. After that, `unless` may name another case
 /// in which a node with no GPU passes the call straight on. `seen`, if there is one, is the call's [`watch::Seen`].
+///
+/// A row vouches for its types, as an `extern` declaration does: they must be those of the C prototype.
 macro_rules! export {
     ([$($name:ident $(= $value:expr)?),*] + c $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
         export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?), $call ($($with)?) $body; ($($seen)?) } large);
@@ -63,26 +65,36 @@ macro_rules! export {
         const _: () = {
             use $crate::exports::boundary::{self, Kind};
             #[allow(unused_imports)]
-            use ::mpi::{Argument, Call, Code};
+            use ::mpi::{Argument, Call, Code, Entered, FromWord};
 
             #[allow(dead_code)]
             type Count = $count;
 
+            #[inline(always)]
+            fn onward(profiled: bool) -> Call {
+                // SAFETY: the two entries are made from one name.
+                unsafe { Call::new($entry, $narrow, profiled) }
+            }
+
             #[allow(unused_variables)]
-            fn handler($($argument: $type),*) -> ::mpi::Handler {
+            fn handler($($argument: usize),*) -> ::mpi::Handler {
+                export!(@typed $($argument: $type),*);
                 $(let $argument = $argument.decode(::mpi::abi());)*
+                let $call = &onward(false);
                 $(let $with = $value;)?
                 $comm.into()
             }
 
             #[inline(never)]
             #[allow(unused_variables)]
-            fn handle($($argument: $type,)* profiled: bool) -> Code {
-                let (call, words) = (&Call { entry: $entry, narrow: $narrow, profiled }, &[$($argument.word()),*]);
+            fn handle($($argument: usize,)* profiled: bool) -> Code {
+                let (call, words) = (&onward(profiled), &[$($argument),*]);
                 let result = boundary::guard(Kind::$kind, #[inline(always)] || {
                     let abi = ::mpi::abi();
+                    export!(@typed $($argument: $type),*);
                     $(let $argument = $argument.decode(abi);)*
-                    let $call = &boundary::Entered { call, words };
+                    // SAFETY: the words are the application's.
+                    let $call = &unsafe { Entered::new(call, words) };
                     $(let $with = $value;)?
                     $body
                 });
@@ -90,15 +102,19 @@ macro_rules! export {
             }
 
             #[inline(always)]
-            fn enter($($argument: $type,)* profiled: bool) -> Code {
-                let call = Call { entry: $entry, narrow: $narrow, profiled };
+            fn enter($($argument: usize,)* profiled: bool) -> Code {
+                let call = onward(profiled);
                 #[allow(unused_variables)]
-                let needs_care = || (false $(|| boundary::Shown::needs_care($argument))*) && {
-                    $(let $argument = $argument.decode(::mpi::abi());)*
-                    true $(&& !$plain)?
+                let needs_care = || {
+                    export!(@typed $($argument: $type),*);
+                    (false $(|| boundary::Shown::needs_care($argument))*) && {
+                        $(let $argument = $argument.decode(::mpi::abi());)*
+                        true $(&& !$plain)?
+                    }
                 };
                 if !boundary::admits(&call, Kind::$kind, needs_care) {
-                    return boundary::bypass(call, [$($argument.word()),*]);
+                    // SAFETY: the words are the application's.
+                    return unsafe { call.bypass([$($argument),*]) };
                 }
                 boundary::shelter(move || handle($($argument,)* profiled))
                     .unwrap_or_else(|| boundary::report_panic($entry, handler($($argument),*)))
@@ -107,17 +123,20 @@ macro_rules! export {
             #[cold]
             #[inline(never)]
             #[allow(unused_variables)]
-            fn watched($($argument: $type,)* profiled: bool) -> Code {
+            fn watched($($argument: usize,)* profiled: bool) -> Code {
+                let (call, run) = (&onward(false), move || enter($($argument,)* profiled));
+                export!(@typed $($argument: $type),*);
                 let see = || {
                     $(let $argument = $argument.decode(::mpi::abi());)*
+                    let $call = call;
                     $(let $with = $value;)?
                     None$(.or(Some($seen)))?.unwrap_or($crate::exports::watch::Seen::Nothing)
                 };
-                $crate::exports::watch::watch(&Call::own($entry), &see, &|| enter($($argument,)* profiled))
+                $crate::exports::watch::watch(call, &see, &run)
             }
 
             #[inline(always)]
-            fn arrive($($argument: $type,)* profiled: bool) -> Code {
+            fn arrive($($argument: usize,)* profiled: bool) -> Code {
                 match Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
                     true => watched($($argument,)* profiled),
                     false => enter($($argument,)* profiled),
@@ -125,15 +144,19 @@ macro_rules! export {
             }
 
             #[unsafe(export_name = concat!("MPI", $name))]
-            extern "C-unwind" fn by_name($($argument: $type),*) -> Code {
+            extern "C-unwind" fn by_name($($argument: usize),*) -> Code {
                 arrive($($argument,)* true)
             }
 
             #[unsafe(export_name = concat!("PMPI", $name))]
-            extern "C-unwind" fn by_shifted_name($($argument: $type),*) -> Code {
+            extern "C-unwind" fn by_shifted_name($($argument: usize),*) -> Code {
                 arrive($($argument,)* false)
             }
         };
     };
+    (@typed $($argument:ident: $type:ty),*) => {$(
+        // SAFETY: the word is the application's, and the row gives its type.
+        let $argument: $type = unsafe { FromWord::from_word(&$argument) };
+    )*};
 }
 use export;

@@ -11,15 +11,15 @@ use mpi::request::Manner::{self, Peek, Test, Wait};
 use mpi::request::{Answers, Quorum, Requests};
 use mpi::{Out, Request, Result, Statuses};
 
-type Array = Out<Request>;
-type Int = Out<c_int>;
+type Array<'a> = Out<'a, Request>;
+type Int<'a> = Out<'a, c_int>;
 
 export!([Wait] (request: Array, status: Statuses) on world(), Waits => |call| {
-    complete(call, (Quorum::One, Wait), Requests::new(request, 1), status, Answers::default())
+    complete(call, (Quorum::One, Wait), Requests::one(request), status, Answers::default())
 });
 
 export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Waits => |call| {
-    complete(call, (Quorum::One, Test), Requests::new(request, 1), status, Answers::flag(flag))
+    complete(call, (Quorum::One, Test), Requests::one(request), status, Answers::flag(flag))
 });
 
 export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Waits => |call| {
@@ -30,31 +30,40 @@ export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on 
 
 export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Waits => |call| {
     let answers = Answers { number: Some(index), ..Answers::default() };
-    complete(call, (Quorum::Any, Wait), Requests::new(array, count), status, answers)
+    // SAFETY: the array has `count` requests.
+    complete(call, (Quorum::Any, Wait), unsafe { Requests::new(array, count) }, status, answers)
 });
 
 export!([Testany = Test, Request_get_status_any = Peek] (
     count: c_int, array: Array, index: Int, flag: Int, status: Statuses
 ) on world(), Waits => |call, manner| {
     let answers = Answers { number: Some(index), ..Answers::flag(flag) };
-    complete(call, (Quorum::Any, manner), Requests::new(array, count), status, answers)
+    // SAFETY: the array has `count` requests.
+    complete(call, (Quorum::Any, manner), unsafe { Requests::new(array, count) }, status, answers)
 });
 
 export!([Waitsome = Wait, Testsome = Test, Request_get_status_some = Peek] (
     count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
 ) on world(), Waits => |call, manner| {
+    // SAFETY: each array has `count` items.
+    let (requests, indices, statuses) =
+        unsafe { (Requests::new(array, count), indices.list(count), statuses.with_length(count)) };
     let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
-    complete(call, (Quorum::Some, manner), Requests::new(array, count), statuses, answers)
+    complete(call, (Quorum::Some, manner), requests, statuses, answers)
 });
 
 export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Waits => |call| {
-    complete(call, (Quorum::All, Wait), Requests::new(array, count), statuses, Answers::default())
+    // SAFETY: each array has `count` items.
+    let (requests, statuses) = unsafe { (Requests::new(array, count), statuses.with_length(count)) };
+    complete(call, (Quorum::All, Wait), requests, statuses, Answers::default())
 });
 
 export!([Testall = Test, Request_get_status_all = Peek] (
     count: c_int, array: Array, flag: Int, statuses: Statuses
 ) on world(), Waits => |call, manner| {
-    complete(call, (Quorum::All, manner), Requests::new(array, count), statuses, Answers::flag(flag))
+    // SAFETY: each array has `count` items.
+    let (requests, statuses) = unsafe { (Requests::new(array, count), statuses.with_length(count)) };
+    complete(call, (Quorum::All, manner), requests, statuses, Answers::flag(flag))
 });
 
 export!([Cancel] (request: Array) on world(), Ordinary => |call| match request.load() {
@@ -68,12 +77,16 @@ export!([Request_free] (request: Array) on world(), InBurst => |call| match requ
 }; request.load().map_or(Seen::Nothing, Seen::Free));
 
 export!([Start] (request: Array) on world(), InBurst => |call| {
-    start(call, Requests::new(request, 1))
-}; Seen::Start(Requests::new(request, 1)));
+    start(call, Requests::one(request))
+}; Seen::Start(Requests::one(request)));
 
 export!([Startall] (count: c_int, array: Array) on world(), InBurst => |call| {
-    start(call, Requests::new(array, count))
-}; Seen::Start(Requests::new(array, count)));
+    // SAFETY: the array has `count` requests.
+    start(call, unsafe { Requests::new(array, count) })
+}; {
+    // SAFETY: as above.
+    Seen::Start(unsafe { Requests::new(array, count) })
+});
 
 #[inline]
 fn complete(

@@ -19,17 +19,17 @@ use mpi::request::Requests;
 use mpi::{Call, Code, Comm, Data, Out, Rank, Request, Result};
 
 /// What a call's arguments say.
-pub enum Seen {
+pub enum Seen<'a> {
     Nothing,
     Buffer(Data, Purpose),
     /// A send, a receive or both, and where its request goes if that is persistent.
     Messages {
         send: Option<(Data, Envelope)>,
         receive: Option<(Data, Envelope)>,
-        persistent: Option<Out<Request>>,
+        persistent: Option<Out<'a, Request>>,
     },
-    Collective(Box<Arguments>),
-    Start(Option<Requests>),
+    Collective(Box<Arguments<'a>>),
+    Start(Option<Requests<'a>>),
     Free(Request),
 }
 
@@ -53,7 +53,7 @@ impl Drop for Leave {
 }
 
 /// Calls from inside another, such as the library's own and a profiler's, belong to that one.
-pub fn watch(call: &Call, see: &dyn Fn() -> Seen, run: &dyn Fn() -> Code) -> Code {
+pub fn watch<'a>(call: &Call, see: &dyn Fn() -> Seen<'a>, run: &dyn Fn() -> Code) -> Code {
     if !mpi::is_running() || INSIDE.replace(true) {
         return run();
     }
@@ -74,30 +74,35 @@ pub fn watch(call: &Call, see: &dyn Fn() -> Seen, run: &dyn Fn() -> Code) -> Cod
 
 /// What to count if a call succeeds.
 #[derive(Default)]
-struct Bill {
+struct Bill<'a> {
     /// Why its buffers were left to the library, if they are.
     reason: Option<Reason>,
-    charge: Charge,
+    charge: Charge<'a>,
 }
 
 #[derive(Default)]
-enum Charge {
+enum Charge<'a> {
     #[default]
     Nothing,
     Now(Sent),
-    AtEachStart(Out<Request>, Sent),
+    AtEachStart(Out<'a, Request>, Sent),
     /// The array, and its handles before the library could change them.
-    Start(Requests, Vec<Request>),
+    Start(Requests<'a>, Vec<Request>),
     Free(Request),
 }
 
-impl Seen {
-    pub fn message(sends: bool, data: Data, envelope: Envelope, persistent: Option<Out<Request>>) -> Self {
+impl<'a> Seen<'a> {
+    pub fn message(
+        sends: bool,
+        data: Data,
+        envelope: Envelope,
+        persistent: Option<Out<'a, Request>>,
+    ) -> Self {
         let side = Some((data, envelope));
         Self::Messages { send: side.filter(|_| sends), receive: side.filter(|_| !sends), persistent }
     }
 
-    fn bill(self) -> Result<Bill> {
+    fn bill(self) -> Result<Bill<'a>> {
         let (buffers, purpose, charge) = match self {
             Self::Nothing | Self::Start(None) => return Ok(Bill::default()),
             Self::Start(Some(requests)) => {
@@ -123,12 +128,12 @@ impl Seen {
     }
 }
 
-impl Charge {
+impl<'a> Charge<'a> {
     /// Asks the library nothing about arguments that it will refuse.
     fn new(
         comm: Comm,
         pairs: impl IntoIterator<Item = (Rank, Data)>,
-        persistent: Option<Out<Request>>,
+        persistent: Option<Out<'a, Request>>,
     ) -> Result<Self> {
         let mut sent = Sent::new();
         for (peer, data) in pairs.into_iter().filter(|_| !comm.is_null()) {

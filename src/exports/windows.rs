@@ -78,7 +78,7 @@ fn operands(result_then_origin: &[Data; 2], op: Op) -> &[Data] {
 /// `counts` are the call's other counts, which must fit where the library lacks its large-count form.
 #[inline]
 fn forward(call: &Entered, buffers: &[Data], counts: &[i64]) -> Result<()> {
-    let mut counts = buffers.iter().map(|data| &data.count).chain(counts).filter(|_| call.narrow.is_some());
+    let mut counts = buffers.iter().map(|data| &data.count).chain(counts).filter(|_| call.is_large());
     if !call.exists() && counts.any(|count| c_int::try_from(*count).is_err()) {
         return Err(Error::new(Class::Count, "a count is too large for this MPI library's int"));
     }

@@ -12,7 +12,7 @@ use crate::route::{Buffer, Direction, Leg, Legs, Mirror, Staging};
 use mpi::abi::File;
 use mpi::file::{Access, View};
 use mpi::message::request_from;
-use mpi::{Address, Argument, Call, Data, Out, Request, Result, Status, Statuses};
+use mpi::{Address, Call, Data, Out, Request, Result, Status, Statuses};
 
 /// The most that is staged at once, where a call may be made in pieces.
 const PIECE: u64 = 32 << 20;
@@ -149,9 +149,9 @@ pub fn nonblocking(call: &Call, access: Access, request: Out<Request>) -> Result
 static BEGUN: LazyLock<Mutex<FxHashMap<File, Transfer>>> = LazyLock::new(Mutex::default);
 
 pub fn begin(call: &Call, access: Access) -> Result<()> {
-    let Some(transfer) = Transfer::find(&access)? else { return access.invoke(call, 0) };
+    let Some(transfer) = Transfer::find(&access)? else { return access.invoke(call, ()) };
     cargo::load(&transfer)?;
-    Access { data: transfer.data, ..access }.invoke(call, 0)?;
+    Access { data: transfer.data, ..access }.invoke(call, ())?;
     BEGUN.lock().insert(access.file, transfer);
     Ok(())
 }
@@ -159,7 +159,7 @@ pub fn begin(call: &Call, access: Access) -> Result<()> {
 pub fn end(call: &Call, file: File, buffer: Address, status: Statuses) -> Result<()> {
     let transfer = BEGUN.lock().remove(&file);
     let address = transfer.as_ref().map_or(buffer, |transfer| transfer.data.address);
-    call.invoke([file.word(), address.word(), status.word()])?;
+    mpi::file::end(call, file, address, status)?;
     transfer.map_or(Ok(()), |transfer| cargo::unload(&transfer))
 }
 

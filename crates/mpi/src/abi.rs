@@ -1,10 +1,27 @@
-//! The three binary interfaces of MPI: their handles, constants and status layouts.
-//!
-//! A handle travels by value as a machine word on every ABI, because an `int` takes a whole register or
-//! stack slot on the 64-bit little-endian machines that we run on. Only handles in memory differ in
-//! width. The programs in `bin/` include this file too, so it imports nothing from the crate.
+//! The three binary interfaces of MPI: their constants, the widths of their handles, and their status layouts.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::handle::Private;
+pub use crate::handle::{Comm, Datatype, Errhandler, File, Group, Handle, Info, Message, Op, Request, Win};
+use crate::symbols;
+
+static ABI: OnceLock<Abi> = OnceLock::new();
+
+/// The library's ABI, if one is loaded and we know it. Works before `MPI_Init`.
+pub fn detect() -> Option<&'static Abi> {
+    ABI.get().or_else(|| {
+        let abi = Abi::new(Family::detect()?, symbols::data)?;
+        Some(ABI.get_or_init(|| abi))
+    })
+}
+
+/// For code that runs only after [`detect`] has succeeded, which is everything below the exports.
+#[inline]
+pub fn abi() -> &'static Abi {
+    ABI.get().expect("exports check the ABI first")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -15,29 +32,46 @@ pub enum Family {
     Standard,
 }
 
-/// An opaque MPI object.
-pub trait Handle: Copy {
-    fn from_word(word: usize) -> Self;
-    fn word(self) -> usize;
+impl Family {
+    fn detect() -> Option<Self> {
+        // MPICH's own ABI has this call too, and answers -1.
+        let (mut major, mut minor) = (-1, -1);
+        if let Some(address) = symbols::data(c"PMPI_Abi_get_version") {
+            type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+            // SAFETY: this is the call's signature, and it may be made at any time.
+            unsafe { std::mem::transmute::<usize, GetVersion>(address)(&mut major, &mut minor) };
+        }
+        match major {
+            1 => Some(Self::Standard),
+            2.. => None,
+            _ if symbols::data(c"ompi_mpi_comm_world").is_some() => Some(Self::OpenMpi),
+            // MPI_DUP_FN expands to this name, which makes it part of the ABI.
+            _ => symbols::data(c"MPIR_Dup_fn").map(|_| Self::Mpich),
+        }
+    }
+
+    /// `MPI_UNWEIGHTED`, but for MPICH, which keeps it in a variable.
+    pub(crate) fn fixed_unweighted(self) -> Option<usize> {
+        match self {
+            Self::OpenMpi => Some(2),
+            Self::Mpich => None,
+            Self::Standard => Some(10),
+        }
+    }
 }
 
-macro_rules! handles {
-    ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[repr(transparent)]
-        pub struct $name(pub usize);
-
-        impl Handle for $name {
-            fn from_word(word: usize) -> Self {
-                Self(word)
-            }
-            fn word(self) -> usize {
-                self.0
+macro_rules! nulls {
+    ($($handle:ty: $null:ident),*) => {$(
+        /// The null handle.
+        impl Default for $handle {
+            #[inline]
+            fn default() -> Self {
+                abi().$null
             }
         }
     )*};
 }
-handles!(Comm, Datatype, Errhandler, File, Group, Info, Message, Op, Request, Win);
+nulls!(Comm: comm_null, Datatype: datatype_null, Info: info_null, Request: request_null);
 
 /// Declares [`Abi`]. Columns are Open MPI, MPICH and the standard ABI; `mpi.h` has each name in capitals
 /// after `MPI_`.
@@ -49,7 +83,6 @@ macro_rules! abi {
     ) => {
         /// The constants of the MPI library in this process.
         #[derive(Debug)]
-        #[allow(dead_code, reason = "the library and bin/ each use some")]
         pub struct Abi {
             pub family: Family,
             pub status: StatusLayout,
@@ -60,7 +93,7 @@ macro_rules! abi {
 
         impl Abi {
             /// `None` if one of Open MPI's predefined objects is missing.
-            pub fn new(family: Family, find: impl Fn(&CStr) -> Option<usize>) -> Option<Self> {
+            pub(crate) fn new(family: Family, find: impl Fn(&CStr) -> Option<usize>) -> Option<Self> {
                 let column = family as usize;
                 Some(Self {
                     family,
@@ -178,63 +211,47 @@ const STATUS_LAYOUTS: [StatusLayout; 3] = [
 ];
 
 impl Abi {
-    /// Recognises the library whose symbols `find` looks up. Works before `MPI_Init`.
-    ///
-    /// # Safety
-    /// `find` must return the addresses of the symbols that it is asked for.
-    pub unsafe fn detect(find: impl Fn(&CStr) -> Option<usize>) -> Option<Self> {
-        // MPICH's own ABI has this call too, and answers -1.
-        let (mut major, mut minor) = (-1, -1);
-        if let Some(address) = find(c"PMPI_Abi_get_version") {
-            type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-            // SAFETY: this is the call's signature, and it may be made at any time.
-            unsafe { std::mem::transmute::<usize, GetVersion>(address)(&mut major, &mut minor) };
-        }
-        let family = match major {
-            1 => Family::Standard,
-            2.. => return None,
-            _ if find(c"ompi_mpi_comm_world").is_some() => Family::OpenMpi,
-            // MPI_DUP_FN expands to this name, which makes it part of the ABI.
-            _ if find(c"MPIR_Dup_fn").is_some() => Family::Mpich,
-            _ => return None,
-        };
-        Self::new(family, find)
+    pub(crate) fn unweighted(&self) -> usize {
+        // SAFETY: MPICH's `mpi.h` declares it as a pointer.
+        let variable = || symbols::data(c"MPI_UNWEIGHTED").map(|at| unsafe { *(at as *const usize) });
+        self.family.fixed_unweighted().or_else(variable).unwrap_or(0)
     }
 
-    /// The bytes of a handle in memory. Files are pointers everywhere.
+    /// Whether such a handle is an `int`, and not a pointer.
     #[inline]
-    pub fn handle_size(&self) -> usize {
-        if self.family == Family::Mpich { size_of::<c_int>() } else { size_of::<usize>() }
+    pub(crate) fn is_narrow<H: Handle>(&self) -> bool {
+        self.family == Family::Mpich && !H::IS_ALWAYS_WIDE
     }
 
     /// Clears the undefined upper half of a handle that was passed as an `int`.
     #[inline]
     pub fn normalise<H: Handle>(&self, handle: H) -> H {
-        if self.family == Family::Mpich { H::from_word(handle.word() as u32 as usize) } else { handle }
+        if self.is_narrow::<H>() { H::from_bits(handle.bits() as u32 as usize, Private(())) } else { handle }
     }
 
     /// # Safety
     /// `array` must be a C array of more than `index` handles.
     #[inline]
-    pub unsafe fn read<H: Handle>(&self, array: *const c_void, index: usize) -> H {
+    pub(crate) unsafe fn read<H: Handle>(&self, array: *const c_void, index: usize) -> H {
         // SAFETY: passed on to the caller.
-        H::from_word(unsafe {
-            match self.family {
-                Family::Mpich => array.cast::<u32>().add(index).read() as usize,
-                _ => array.cast::<usize>().add(index).read(),
+        let bits = unsafe {
+            match self.is_narrow::<H>() {
+                true => array.cast::<u32>().add(index).read() as usize,
+                false => array.cast::<usize>().add(index).read(),
             }
-        })
+        };
+        H::from_bits(bits, Private(()))
     }
 
     /// # Safety
     /// `array` must be a writable C array of more than `index` handles.
     #[inline]
-    pub unsafe fn write<H: Handle>(&self, array: *mut c_void, index: usize, handle: H) {
+    pub(crate) unsafe fn write<H: Handle>(&self, array: *mut c_void, index: usize, handle: H) {
         // SAFETY: passed on to the caller.
         unsafe {
-            match self.family {
-                Family::Mpich => array.cast::<u32>().add(index).write(handle.word() as u32),
-                _ => array.cast::<usize>().add(index).write(handle.word()),
+            match self.is_narrow::<H>() {
+                true => array.cast::<u32>().add(index).write(handle.bits() as u32),
+                false => array.cast::<usize>().add(index).write(handle.bits()),
             }
         }
     }

@@ -1,21 +1,22 @@
 //! Caches a Rust value on an MPI handle, for as long as the handle lives.
 //!
-//! MPICH runs a delete callback when the last operation lets go of a handle, inside its progress engine and
-//! with its lock released, which other threads don't survive. So values are dropped when the application
-//! frees the handle.
+//! A communicator's value is dropped when the application frees the handle, and not by a callback: see
+//! [`quirks::needs_delete_callback`].
 
-use std::ffi::c_int;
-use std::marker::PhantomData;
+use std::ffi::{c_int, c_void};
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 
-use super::abi::Family;
-use super::{Argument, Call, Comm, Datatype, Result, abi, pmpi};
-
-use cpu::serial;
+use crate::abi::abi;
+use crate::error::Result;
+use crate::handle::{Comm, Datatype};
+use crate::quirks;
+use crate::table::PMPI;
+use sealed::Attributed;
 
 const NO_KEY: i64 = i64::MIN;
 
@@ -27,80 +28,115 @@ pub fn freed() -> u64 {
     FREED.load(Acquire)
 }
 
-/// A kind of handle that takes attributes.
-pub trait Attributed: Argument + Copy {
-    const CREATE_KEY: Call;
-    const GET: Call;
-    const SET: Call;
-    /// The library may free one without our seeing it, so a callback has to drop the value.
-    const FREED_UNSEEN: bool;
+mod sealed {
+    use super::*;
+
+    /// A kind of handle that takes attributes. Each method has the contract of its row in the table.
+    #[allow(clippy::missing_safety_doc)]
+    pub trait Attributed: Copy + PartialEq + 'static {
+        /// The library may free one without our seeing it, so a callback has to drop the value.
+        const FREED_UNSEEN: bool;
+        unsafe fn create_key(delete: *const (), key: &mut c_int, state: *mut c_void) -> Result<()>;
+        unsafe fn get(self, key: c_int, value: *mut c_void, found: &mut c_int) -> Result<()>;
+        unsafe fn set(self, key: c_int, value: *mut c_void) -> Result<()>;
+    }
+
+    macro_rules! attributed {
+        ($handle:ty, $unseen:literal, $create_key:ident, $get:ident, $set:ident) => {
+            impl Attributed for $handle {
+                const FREED_UNSEEN: bool = $unseen;
+
+                unsafe fn create_key(delete: *const (), key: &mut c_int, state: *mut c_void) -> Result<()> {
+                    // SAFETY: passed on to the caller.
+                    unsafe { PMPI.$create_key(never_copy as *const (), delete, key, state) }
+                }
+
+                #[inline]
+                unsafe fn get(self, key: c_int, value: *mut c_void, found: &mut c_int) -> Result<()> {
+                    // SAFETY: passed on to the caller.
+                    unsafe { PMPI.$get(self, key, value, found) }
+                }
+
+                unsafe fn set(self, key: c_int, value: *mut c_void) -> Result<()> {
+                    // SAFETY: passed on to the caller.
+                    unsafe { PMPI.$set(self, key, value) }
+                }
+            }
+        };
+    }
+    attributed!(Datatype, true, Type_create_keyval, Type_get_attr, Type_set_attr);
+    attributed!(Comm, false, Comm_create_keyval, Comm_get_attr, Comm_set_attr);
 }
 
-impl Attributed for Datatype {
-    const CREATE_KEY: Call = pmpi!(Type_create_keyval);
-    const GET: Call = pmpi!(Type_get_attr);
-    const SET: Call = pmpi!(Type_set_attr);
-    const FREED_UNSEEN: bool = true;
-}
+/// What the library holds a pointer to. It is reused but never freed, so that pointer can't dangle, and it names
+/// its handle, so a stale one finds nothing.
+type Slot<H, T> = Mutex<Option<(H, Arc<T>)>>;
 
-impl Attributed for Comm {
-    const CREATE_KEY: Call = pmpi!(Comm_create_keyval);
-    const GET: Call = pmpi!(Comm_get_attr);
-    const SET: Call = pmpi!(Comm_set_attr);
-    const FREED_UNSEEN: bool = false;
-}
-
-/// The attribute holds one reference to its value. A duplicate of the handle does not inherit it.
-pub struct Attribute<H, T> {
+/// A duplicate of the handle does not inherit the value.
+pub struct Attribute<H: 'static, T: 'static> {
     key: AtomicI64,
-    /// Keeps a value from being dropped under a thread that has just looked it up.
-    lock: RwLock<()>,
-    types: PhantomData<fn(H) -> T>,
+    /// Held while a value is set or deleted. The library's callback takes only the other locks.
+    changing: Mutex<()>,
+    spare: Mutex<Vec<&'static Slot<H, T>>>,
 }
 
 impl<H: Attributed, T: Send + Sync> Attribute<H, T> {
+    #[allow(clippy::new_without_default, reason = "it is of use only as a static")]
     pub const fn new() -> Self {
-        Self { key: AtomicI64::new(NO_KEY), lock: RwLock::new(()), types: PhantomData }
+        Self { key: AtomicI64::new(NO_KEY), changing: Mutex::new(()), spare: Mutex::new(Vec::new()) }
     }
 
     #[inline]
     pub fn get(&self, handle: H) -> Result<Option<Arc<T>>> {
-        let _reading = serial::is_threaded().then(|| self.lock.read_recursive());
-        self.find(handle)
+        let Some(slot) = self.slot(handle)? else { return Ok(None) };
+        Ok(slot.lock().as_ref().filter(|(owner, _)| *owner == handle).map(|(_, value)| value.clone()))
     }
 
     #[inline]
-    fn find(&self, handle: H) -> Result<Option<Arc<T>>> {
-        let (key, mut value, mut found) = (self.key.load(Acquire), std::ptr::null::<T>(), 0 as c_int);
+    fn slot(&self, handle: H) -> Result<Option<&'static Slot<H, T>>> {
+        let (key, mut slot, mut found) = (self.key.load(Acquire), null::<Slot<H, T>>(), 0);
         if key != NO_KEY {
-            H::GET.invoke([handle.word(), key.word(), (&mut value).word(), (&mut found).word()])?;
+            // SAFETY: the library writes one pointer.
+            unsafe { handle.get(key as c_int, (&raw mut slot).cast(), &mut found) }?;
         }
-        // SAFETY: the value is from `set`, and its reference lasts while the application holds the handle.
-        Ok((found != 0).then(|| unsafe {
-            Arc::increment_strong_count(value);
-            Arc::from_raw(value)
-        }))
+        // SAFETY: only `set` stores anything under this key.
+        Ok((found != 0).then(|| unsafe { &*slot }))
     }
 
     /// Returns the value that the handle ends up with, which is another thread's if that was first.
-    pub fn set(&self, handle: H, value: Arc<T>) -> Result<Arc<T>> {
-        let _writing = self.lock.write();
-        if let Some(first) = self.find(handle)? {
+    pub fn set(&'static self, handle: H, value: Arc<T>) -> Result<Arc<T>> {
+        let _changing = self.changing.lock();
+        if let Some(first) = self.get(handle)? {
             return Ok(first);
         }
         if self.key.load(Acquire) == NO_KEY {
-            let delete = match abi().family {
-                _ if H::FREED_UNSEEN => release::<T> as *const () as usize,
-                Family::OpenMpi => keep as *const () as usize,
-                Family::Mpich | Family::Standard => 0,
+            let delete = match H::FREED_UNSEEN {
+                true => Self::on_delete as *const (),
+                false if quirks::needs_delete_callback() => keep as *const (),
+                false => null(),
             };
-            let mut key: c_int = 0;
-            H::CREATE_KEY.invoke([never_copy as *const () as usize, delete, (&mut key).word(), 0])?;
+            let mut key = 0;
+            // SAFETY: both are delete callbacks, and `on_delete` expects this state.
+            unsafe { H::create_key(delete, &mut key, std::ptr::from_ref(self).cast_mut().cast()) }?;
             self.key.store(key.into(), Release);
         }
-        H::SET.invoke([handle.word(), self.key.load(Acquire).word(), Arc::as_ptr(&value) as usize])?;
-        std::mem::forget(value.clone());
+        let slot = self.spare.lock().pop().unwrap_or_else(|| Box::leak(Box::default()));
+        *slot.lock() = Some((handle, value.clone()));
+        // SAFETY: `slot` and `on_delete` expect such a value.
+        unsafe { handle.set(self.key.load(Acquire) as c_int, std::ptr::from_ref(slot).cast_mut().cast()) }
+            .inspect_err(|_| self.empty(slot))?;
         Ok(value)
+    }
+
+    fn empty(&self, slot: &'static Slot<H, T>) {
+        let value = slot.lock().take();
+        self.spare.lock().extend(value.is_some().then_some(slot));
+    }
+
+    extern "C" fn on_delete(_: usize, _: c_int, slot: &'static Slot<H, T>, this: &Self) -> c_int {
+        FREED.fetch_add(1, Release);
+        this.empty(slot);
+        0
     }
 
     /// Keys don't outlive the library's finalisation, and a later session may start it again.
@@ -113,10 +149,10 @@ impl<T: Send + Sync> Attribute<Datatype, T> {
     /// Called before the application frees the handle.
     #[inline]
     pub fn remove(&self, datatype: Datatype) -> Result<()> {
-        if self.get(datatype)?.is_some() {
-            let _writing = self.lock.write();
-            if self.find(datatype)?.is_some() {
-                pmpi!(Type_delete_attr(datatype, self.key.load(Acquire)))?;
+        if self.slot(datatype)?.is_some() {
+            let _changing = self.changing.lock();
+            if self.slot(datatype)?.is_some() {
+                PMPI.Type_delete_attr(datatype, self.key.load(Acquire) as c_int)?;
             }
         }
         Ok(())
@@ -127,12 +163,11 @@ impl<T: Send + Sync> Attribute<Comm, T> {
     /// Runs `free`, in which the application's own callbacks may still use the communicator, and then drops
     /// the value.
     pub fn drop_after(&self, comm: Comm, free: impl FnOnce() -> Result<()>) -> Result<()> {
-        let value = self.get(comm)?;
+        let slot = self.slot(comm)?;
         FREED.fetch_add(1, Release);
         free()?;
         FREED.fetch_add(1, Release);
-        // SAFETY: this is the reference that `set` left with the handle, which is now gone.
-        value.inspect(|value| unsafe { Arc::decrement_strong_count(Arc::as_ptr(value)) });
+        slot.into_iter().for_each(|slot| self.empty(slot));
         Ok(())
     }
 }
@@ -145,10 +180,13 @@ pub fn at_finalize(last: fn()) -> Result<()> {
         let _ = std::panic::catch_unwind(unsafe { std::mem::transmute::<usize, fn()>(last) });
         0
     }
-    let mut key: c_int = 0;
-    pmpi!(Comm_create_keyval(never_copy as *const () as usize, run as *const () as usize, &mut key, 0))?;
-    pmpi!(Comm_set_attr(abi().comm_self, key, last as usize))?;
-    pmpi!(Comm_free_keyval(&mut key))
+    let mut key = 0;
+    // SAFETY: `run` is a delete callback that expects this value.
+    unsafe {
+        Comm::create_key(run as *const (), &mut key, null_mut())?;
+        abi().comm_self.set(key, last as *mut c_void)?;
+    }
+    PMPI.Comm_free_keyval(&mut key)
 }
 
 extern "C" fn keep() -> c_int {
@@ -165,12 +203,5 @@ unsafe extern "C" fn never_copy(
 ) -> c_int {
     // SAFETY: the library passes a valid flag.
     unsafe { copied.write(0) };
-    0
-}
-
-unsafe extern "C" fn release<T>(_: usize, _: c_int, value: *const T, _: usize) -> c_int {
-    FREED.fetch_add(1, Release);
-    // SAFETY: the library calls this once, for the reference that `set` left with it.
-    drop(unsafe { Arc::from_raw(value) });
     0
 }

@@ -3,9 +3,16 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-use super::abi::Family;
-use super::collective::Array;
-use super::{Address, Call, Code, Comm, Datatype, Error, Request, Result, Status, abi, pmpi};
+use crate::abi::abi;
+use crate::argument::length;
+use crate::entry::Call;
+use crate::error::{Code, Error, Result};
+use crate::handle::{Address, Comm, Datatype, Rank, Request};
+use crate::handles::Handles;
+use crate::library::is_running;
+use crate::quirks;
+use crate::status::Statuses;
+use crate::table::{PMPI, Table};
 
 /// A buffer as MPI describes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +43,7 @@ impl Data {
 
     /// Gives `body` this buffer's three words, in a form that `call` can take.
     #[inline(always)]
-    pub fn fitted<T>(self, call: &Call, body: impl FnOnce([usize; 3]) -> Result<T>) -> Result<T> {
+    pub(crate) fn fitted<T>(self, call: &Call, body: impl FnOnce([usize; 3]) -> Result<T>) -> Result<T> {
         let fits = c_int::try_from(self.count).is_ok() || call.takes_large_counts();
         let whole = if fits || self.count < 0 || self.datatype.is_null() {
             None
@@ -53,11 +60,17 @@ impl Data {
 
 /// A datatype of ours, freed on drop. Operations in flight keep their own references to it.
 #[derive(Debug)]
-pub struct OwnedType(pub Datatype);
+pub struct OwnedType(Datatype);
+
+impl OwnedType {
+    pub fn handle(&self) -> Datatype {
+        self.0
+    }
+}
 
 impl Drop for OwnedType {
     fn drop(&mut self) {
-        let _ = super::is_running().then(|| pmpi!(Type_free(&mut self.0)));
+        let _ = is_running().then(|| PMPI.Type_free(&mut self.0));
     }
 }
 
@@ -89,37 +102,42 @@ impl Datatype {
     /// Null, or plainly no datatype: asking the library about it would raise an error on the wrong handler.
     #[inline]
     pub fn is_null(self) -> bool {
-        let abi = abi();
-        // MPICH keeps a handle's validity in its top two bits, and its kind in the next four.
-        let malformed = abi.family == Family::Mpich && (self.0 >> 30 == 0 || (self.0 >> 26) & 0xf != 3);
-        self == abi.datatype_null || self.0 == 0 || malformed
+        self == abi().datatype_null || quirks::is_malformed(self)
     }
 
     pub fn size(self) -> Result<i64> {
         let mut size = 0i64;
-        pmpi!(Type_size_x(self, &mut size)).map(|()| size)
+        PMPI.Type_size_x(self, &mut size).map(|()| size)
     }
 
     pub fn extent(self) -> Result<i64> {
         let (mut lower, mut extent) = (0i64, 0i64);
-        pmpi!(Type_get_extent_x(self, &mut lower, &mut extent)).map(|()| extent)
+        PMPI.Type_get_extent_x(self, &mut lower, &mut extent).map(|()| extent)
     }
 
     pub fn true_span(self) -> Result<Range<i64>> {
         let (mut lower, mut extent) = (0i64, 0i64);
-        pmpi!(Type_get_true_extent_x(self, &mut lower, &mut extent)).map(|()| lower..lower + extent)
+        PMPI.Type_get_true_extent_x(self, &mut lower, &mut extent).map(|()| lower..lower + extent)
     }
 
     /// The combiner, and how many integers, addresses, large counts and datatypes go with it.
     fn envelope(self) -> Result<(c_int, [usize; 4])> {
-        let (mut combiner, mut lengths) = (0, [0usize; 4]);
-        let [integers, addresses, large, types] = &mut lengths;
-        if pmpi!(Type_get_envelope_c).exists() {
-            pmpi!(Type_get_envelope_c(self, integers, addresses, large, types, &mut combiner))?;
-        } else {
-            pmpi!(Type_get_envelope(self, integers, addresses, types, &mut combiner))?;
+        let mut combiner = 0;
+        if PMPI.Type_get_envelope_c.exists() {
+            let [mut integers, mut addresses, mut large, mut types] = [0; 4];
+            PMPI.Type_get_envelope_c(
+                self,
+                &mut integers,
+                &mut addresses,
+                &mut large,
+                &mut types,
+                &mut combiner,
+            )?;
+            return Ok((combiner, [integers, addresses, large, types].map(|count| count as usize)));
         }
-        Ok((combiner, lengths))
+        let [mut integers, mut addresses, mut types] = [0; 3];
+        PMPI.Type_get_envelope(self, &mut integers, &mut addresses, &mut types, &mut combiner)?;
+        Ok((combiner, [integers, addresses, 0, types].map(|count| count as usize)))
     }
 
     /// How many arguments its constructor took.
@@ -132,7 +150,7 @@ impl Datatype {
     }
 
     /// Frees a type that the library has handed out, unless it is a predefined one.
-    pub fn release(self) {
+    pub(crate) fn release(self) {
         if self.is_basic().is_ok_and(|basic| !basic) {
             drop(OwnedType(self));
         }
@@ -145,18 +163,29 @@ impl Datatype {
         if is_basic(combiner) {
             return Ok(contents);
         }
-        let mut types = vec![0usize; t];
+        let mut types = Handles::from_iter(std::iter::repeat_n(Self::default(), t));
         (contents.integers, contents.addresses, contents.large) = (vec![0; i], vec![0; a], vec![0; l]);
         let Contents { integers, addresses, large, .. } = &mut contents;
-        let (integers, addresses, large) = (&mut integers[..], &mut addresses[..], &mut large[..]);
-        if l > 0 {
-            pmpi!(Type_get_contents_c(self, i, a, l, t, integers, addresses, large, &mut types[..]))?;
-        } else {
-            pmpi!(Type_get_contents(self, i, a, t, integers, addresses, &mut types[..]))?;
-        }
-        // SAFETY: the library has written `t` handles.
-        contents.datatypes =
-            (0..t).map(|index| unsafe { abi().read(types.as_ptr().cast(), index) }).collect();
+        let (integers, addresses, large) =
+            (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr());
+        // SAFETY: each array has as many items as the call is told.
+        unsafe {
+            if l > 0 {
+                let [i, a, l, t] = [i, a, l, t].map(|count| count as i64);
+                PMPI.Type_get_contents_c(self, i, a, l, t, integers, addresses, large, types.as_mut_ptr())
+            } else {
+                PMPI.Type_get_contents(
+                    self,
+                    length(i),
+                    length(a),
+                    length(t),
+                    integers,
+                    addresses,
+                    types.as_mut_ptr(),
+                )
+            }
+        }?;
+        contents.datatypes = types.iter().collect();
         Ok(contents)
     }
 
@@ -164,19 +193,20 @@ impl Datatype {
     pub fn check_committed(self, comm: Comm) -> Result<()> {
         let (abi, unread) = (abi(), 0u8);
         let mut request: Request = abi.request_null;
-        pmpi!(Isend(&unread, 1, self, abi.proc_null, 0, comm, &mut request))?;
+        PMPI.Isend(Address::of(&unread), 1, self, Rank(abi.proc_null), 0, comm, &mut request)?;
         if request == abi.request_null {
             return Err(Error::Raised(Code::SUCCESS));
         }
-        pmpi!(Wait(&mut request, &mut Status::default()))
+        PMPI.Wait(&mut request, Statuses::ignored())
     }
 
     /// A committed type of one of these, `offset` bytes from the buffer's address.
     pub fn displaced(self, offset: i64) -> Result<OwnedType> {
         let mut made = Self::default();
-        pmpi!(Type_create_hindexed_block(1, 1, &offset, self, &mut made))?;
+        // SAFETY: there is one offset.
+        unsafe { PMPI.Type_create_hindexed_block(1, 1, &offset, self, &mut made) }?;
         let mut made = OwnedType(made);
-        pmpi!(Type_commit(&mut made.0)).map(|()| made)
+        PMPI.Type_commit(&mut made.0).map(|()| made)
     }
 
     /// A committed type of `count` of these, however many that is.
@@ -184,19 +214,30 @@ impl Datatype {
         const CHUNK: u64 = 1 << 30;
         let repeat = |count: u64, of: Datatype| {
             let mut made = Datatype::default();
-            pmpi!(Type_contiguous(count as i64, of, &mut made)).map(|()| OwnedType(made))
+            PMPI.Type_contiguous(count as c_int, of, &mut made).map(|()| OwnedType(made))
         };
         let mut whole = if count < CHUNK {
             repeat(count, self)?
         } else {
             let (chunk, rest, extent) = (repeat(CHUNK, self)?, count % CHUNK, self.extent()?);
-            let (lengths, offsets) =
-                ([count / CHUNK, rest].map(|n| n as c_int), [0, (count - rest) as i64 * extent]);
-            let (types, mut made) = (Array::handles([chunk.0, self].into_iter()), Datatype::default());
-            pmpi!(Type_create_struct(2, &lengths, &offsets, types.word(), &mut made))?;
-            OwnedType(made)
+            let chunks = ((count / CHUNK) as c_int, 0, chunk.0);
+            OwnedType(PMPI.type_struct(&[chunks, (rest as c_int, (count - rest) as i64 * extent, self)])?)
         };
-        pmpi!(Type_commit(&mut whole.0))?;
+        PMPI.Type_commit(&mut whole.0)?;
         Ok(whole)
+    }
+}
+
+impl Table {
+    /// `MPI_Type_create_struct`, from each field's count, offset and type.
+    pub fn type_struct(&self, fields: &[(c_int, i64, Datatype)]) -> Result<Datatype> {
+        let (counts, offsets): (Vec<_>, Vec<_>) = fields.iter().map(|field| (field.0, field.1)).unzip();
+        let types: Handles<_> = fields.iter().map(|field| field.2).collect();
+        let (count, mut made) = (length(fields.len()), Datatype::default());
+        // SAFETY: each array has `count` items.
+        unsafe {
+            self.Type_create_struct(count, counts.as_ptr(), offsets.as_ptr(), types.as_ptr(), &mut made)
+        }?;
+        Ok(made)
     }
 }

@@ -1,15 +1,17 @@
 //! Calling one of the library's functions, through a profiler if one follows us.
 //!
 //! Every argument of an MPI call is one machine word, and a C callee ignores words beyond those that it
-//! declares. So no call needs a type of its own, on any ABI.
+//! declares. So one way of passing a call on serves them all, on any ABI.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
+use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::abi::{Comm, Datatype, Errhandler, File, Group, Handle, Info, Message, Op, Request, Win};
-use super::{Abi, Address, Code, Error, Rank, Result, symbols};
+use crate::error::{Code, Error, Result};
+use crate::prototype::Prototype;
+use crate::symbols::{self, Scope};
 
 const UNRESOLVED: usize = 0;
 const ABSENT: usize = 1;
@@ -27,11 +29,46 @@ pub struct Entry {
     name: &'static str,
     library: AtomicUsize,
     profiler: AtomicUsize,
+    prototype: Prototype,
+    scope: Scope,
 }
 
 impl Entry {
+    /// `name` is `PMPI_X`, with a NUL.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, library: AtomicUsize::new(UNRESOLVED), profiler: AtomicUsize::new(ABSENT) }
+        Self::in_scope(name, Scope::Next)
+    }
+
+    pub(crate) const fn in_scope(name: &'static str, scope: Scope) -> Self {
+        let [b'P', b'M', b'P', b'I', b'_', short @ .., 0] = name.as_bytes() else {
+            panic!("not a call's name")
+        };
+        let (library, profiler) = (AtomicUsize::new(UNRESOLVED), AtomicUsize::new(ABSENT));
+        Self { name, library, profiler, prototype: Prototype::of(short), scope }
+    }
+
+    /// A call of our own, which no profiler sees.
+    #[inline]
+    pub const fn call(&'static self) -> Call {
+        Call { entry: self, narrow: None, profiled: false }
+    }
+
+    /// Whether the library has the function.
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.library() != ABSENT
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> Result<usize> {
+        #[cold]
+        fn find(entry: &Entry) -> Result<usize> {
+            Some(entry.library()).filter(|address| *address != ABSENT).ok_or_else(Error::unsupported)
+        }
+        match self.library.load(Acquire) {
+            UNRESOLVED | ABSENT => find(self),
+            address => Ok(address),
+        }
     }
 
     #[inline]
@@ -44,11 +81,13 @@ impl Entry {
 
     #[cold]
     fn resolve(&self) -> usize {
-        let find = |name: &str| CStr::from_bytes_with_nul(name.as_bytes()).ok().and_then(symbols::next);
+        let find = |name: &str| self.scope.find(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
         // Extensions, and calls that a library had before the standard did, start with `MPIX_`.
         let extension = self.name.replacen("PMPI_", "PMPIX_", 1);
         let name = if find(self.name).is_some() { self.name } else { &extension };
-        let (bare, profiled) = (find(name), find(&name[1..]));
+        let profiled = find(&name[1..]);
+        // A program makes its calls by the names that applications use.
+        let bare = if self.scope == Scope::Next { find(name) } else { profiled };
         let library = bare.unwrap_or(ABSENT);
         if let Some(profiler) =
             profiled.filter(|at| bare.is_some_and(|bare| !symbols::in_same_object(*at, bare)))
@@ -60,31 +99,64 @@ impl Entry {
         }
         library
     }
-
-    /// Whether a call of `PMPI_X` is the profiler handing back what we handed it.
-    #[inline]
-    pub fn returns_from_profiler(&self) -> bool {
-        let returns = self.profiler.load(Relaxed) != ABSENT && std::ptr::eq(IN_PROFILER.get(), self);
-        if returns {
-            IN_PROFILER.set(std::ptr::null());
-        }
-        returns
-    }
 }
 
 /// The way onward for one call.
 #[derive(Clone, Copy)]
 pub struct Call {
-    pub entry: &'static Entry,
+    entry: &'static Entry,
     /// For a large-count call, its `int` form, which stands in where the library lacks it.
-    pub narrow: Option<&'static Entry>,
+    narrow: Option<&'static Entry>,
     /// The call came by its `MPI_` name, so a profiler after us is owed it.
-    pub profiled: bool,
+    profiled: bool,
 }
 
 impl Call {
-    pub const fn own(entry: &'static Entry) -> Self {
-        Self { entry, narrow: None, profiled: false }
+    /// # Safety
+    /// `narrow` must be the `int` form of `entry`.
+    #[inline(always)]
+    pub const unsafe fn new(entry: &'static Entry, narrow: Option<&'static Entry>, profiled: bool) -> Self {
+        Self { entry, narrow, profiled }
+    }
+
+    /// The same call as one of our own, which no profiler sees.
+    #[inline]
+    pub fn own(&self) -> Self {
+        Self { profiled: false, ..*self }
+    }
+
+    /// Another function in its place, which a profiler is owed if this one is.
+    pub(crate) fn instead(&self, entry: &'static Entry) -> Self {
+        Self { entry, narrow: None, profiled: self.profiled }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is(&self, prototype: Prototype) -> bool {
+        self.entry.prototype == prototype
+    }
+
+    /// Panics unless the call takes these arguments.
+    #[inline(always)]
+    pub(crate) fn expect(&self, prototype: Prototype) {
+        #[cold]
+        fn refuse(name: &str, prototype: Prototype) -> ! {
+            panic!("{name} was given the arguments of {prototype:?}")
+        }
+        if !self.is(prototype) {
+            refuse(self.name(), prototype);
+        }
+    }
+
+    /// Whether this is a profiler handing back, as `PMPI_X`, what we handed it. It says so only once.
+    #[inline]
+    pub fn returns_from_profiler(&self) -> bool {
+        let returns = !self.profiled
+            && self.entry.profiler.load(Relaxed) != ABSENT
+            && std::ptr::eq(IN_PROFILER.get(), self.entry);
+        if returns {
+            IN_PROFILER.set(std::ptr::null());
+        }
+        returns
     }
 
     /// `MPI_X`.
@@ -95,13 +167,19 @@ impl Call {
 
     #[inline]
     pub fn exists(&self) -> bool {
-        self.entry.library() != ABSENT
+        self.entry.exists()
+    }
+
+    /// Whether it is a large-count call.
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.narrow.is_some()
     }
 
     /// Whether the library has the `int` form of this large-count call.
     #[inline]
     pub fn has_narrow_form(&self) -> bool {
-        self.narrow.is_some_and(|narrow| narrow.library() != ABSENT)
+        self.narrow.is_some_and(Entry::exists)
     }
 
     /// Whether a profiler after us is owed the call.
@@ -116,51 +194,77 @@ impl Call {
         self.narrow.is_some() && self.exists()
     }
 
+    /// # Safety
+    /// The words must be arguments that the call takes.
     #[inline(always)]
-    pub fn invoke<const N: usize>(&self, arguments: [usize; N]) -> Result<()> {
-        self.invoke_slice(&arguments)
-    }
-
-    #[inline(always)]
-    pub fn invoke_slice(&self, arguments: &[usize]) -> Result<()> {
-        self.invoke_directly(arguments).map_or_else(|| self.invoke_by_detour(arguments), Code::check)
+    pub(crate) unsafe fn invoke(&self, words: impl AsRef<[usize]>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self.direct() {
+                Some(library) => call(library, words.as_ref()).check(),
+                None => self.invoke_by_detour({ words }.as_ref()),
+            }
+        }
     }
 
     /// `None` if the function has yet to be found, is absent, or is owed to a profiler.
     #[inline(always)]
-    pub fn invoke_directly(&self, arguments: &[usize]) -> Option<Code> {
+    fn direct(&self) -> Option<usize> {
         let entry = self.narrow.filter(|_| self.entry.library.load(Acquire) == ABSENT).unwrap_or(self.entry);
         let library = entry.library.load(Acquire);
-        let direct = library > ABSENT && !(self.profiled && entry.profiler.load(Relaxed) != ABSENT);
-        if direct { Some(call(library, arguments)) } else { None }
+        (library > ABSENT && !(self.profiled && entry.profiler.load(Relaxed) != ABSENT)).then_some(library)
     }
 
     #[inline(never)]
-    fn invoke_by_detour(&self, arguments: &[usize]) -> Result<()> {
+    unsafe fn invoke_by_detour(&self, words: &[usize]) -> Result<()> {
         let entry = self.narrow.filter(|_| !self.exists()).unwrap_or(self.entry);
-        let library = entry.library();
-        if library == ABSENT {
-            return Err(Error::unsupported());
-        }
-        let profiler = entry.profiler.load(Relaxed);
+        let (library, profiler) = (entry.address()?, entry.profiler.load(Relaxed));
         if profiler == ABSENT || !self.profiled {
-            return call(library, arguments).check();
+            // SAFETY: as for `invoke`.
+            return unsafe { call(library, words) }.check();
         }
         let outer = IN_PROFILER.replace(entry);
-        let code = call(profiler, arguments);
+        // SAFETY: as for `invoke`.
+        let code = unsafe { call(profiler, words) };
         IN_PROFILER.set(outer);
         code.check()
+    }
+
+    /// Hands on a call that we have no part in. It needs no ABI.
+    ///
+    /// # Safety
+    /// The words must be the application's arguments to this call.
+    #[inline(always)]
+    pub unsafe fn bypass<const N: usize>(self, words: [usize; N]) -> Code {
+        /// With no library or no ABI there are no error classes, but any code other than 0 is a failure.
+        const FAILURE: Code = Code(-1);
+        #[inline(never)]
+        unsafe fn by_detour(call: Call, words: &[usize]) -> Code {
+            // SAFETY: passed on to the caller.
+            match unsafe { call.invoke_by_detour(words) } {
+                Ok(()) => Code::SUCCESS,
+                Err(Error::Raised(code)) => code,
+                Err(_) => FAILURE,
+            }
+        }
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self.direct() {
+                Some(library) => call(library, &words),
+                None => by_detour(self, &{ words }),
+            }
+        }
     }
 }
 
 #[inline(always)]
-fn call(function: usize, arguments: &[usize]) -> Code {
+unsafe fn call(function: usize, arguments: &[usize]) -> Code {
     type W = usize;
     type Short = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W) -> Code;
     type Long = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;
     let words: [W; MOST_ARGUMENTS] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let [a, b, c, d, e, f, g, h, i, j, k, l, m] = words;
-    // SAFETY: see the notes on this module and on `mpi`.
+    // SAFETY: the caller answers for the arguments. For the rest, see the note on this module.
     unsafe {
         match arguments.len() {
             ..=7 => std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f, g),
@@ -169,144 +273,49 @@ fn call(function: usize, arguments: &[usize]) -> Code {
     }
 }
 
-/// Calls `PMPI_X` for ourselves: `pmpi!(X(arguments))`. `pmpi!(X)` is the [`Call`] alone.
-#[macro_export]
-macro_rules! pmpi {
-    ($name:ident) => {{
-        static ENTRY: $crate::Entry = $crate::Entry::new(concat!("PMPI_", stringify!($name), "\0"));
-        $crate::Call::own(&ENTRY)
-    }};
-    ($name:ident($($argument:expr),*)) => {
-        $crate::pmpi!($name).invoke([$($crate::Argument::word($argument)),*])
-    };
+/// A call of the application's that we have taken up, with its arguments as they came.
+pub struct Entered<'a> {
+    call: &'a Call,
+    words: &'a [usize],
 }
 
-/// What can be passed to or from MPI in one word.
-pub trait Argument: Sized {
-    fn word(self) -> usize;
+impl Deref for Entered<'_> {
+    type Target = Call;
 
-    /// Makes a value that came from C comparable.
+    fn deref(&self) -> &Call {
+        self.call
+    }
+}
+
+impl<'a> Entered<'a> {
+    /// # Safety
+    /// The words must be the application's arguments to this call, which outlasts `'a`. There may be no more
+    /// of them than it takes, if its prototype is one that a wrapper knows.
+    #[inline(always)]
+    pub unsafe fn new<const N: usize>(call: &'a Call, words: &'a [usize; N]) -> Self {
+        const { assert!(N <= MOST_ARGUMENTS) };
+        Self { call, words }
+    }
+
+    pub(crate) fn words(&self) -> &[usize] {
+        self.words
+    }
+
+    /// Hands the call on unchanged.
     #[inline]
-    fn decode(self, _: &Abi) -> Self {
-        self
-    }
-}
-
-macro_rules! arguments {
-    (handles: $($handle:ty),*; $($type:ty: |$value:ident| $word:expr;)*) => {
-        $(impl Argument for $type {
-            #[inline]
-            fn word(self) -> usize {
-                let $value = self;
-                $word as usize
-            }
-        })*
-        $(impl Argument for $handle {
-            #[inline]
-            fn word(self) -> usize {
-                self.0
-            }
-            #[inline]
-            fn decode(self, abi: &Abi) -> Self {
-                abi.normalise(self)
-            }
-        })*
-    };
-}
-arguments! {
-    handles: Comm, Datatype, Errhandler, Group, Info, Message, Op, Request, Win;
-    c_int: |value| value;
-    i64: |value| value;
-    usize: |value| value;
-    Address: |value| value.0;
-    Rank: |value| value.0;
-    File: |value| value.0;
-}
-
-/// A handle written through one of these is right on every ABI if it was narrow before: the machine is
-/// little-endian.
-impl<T: ?Sized> Argument for &mut T {
-    #[inline]
-    fn word(self) -> usize {
-        std::ptr::from_mut(self).expose_provenance()
-    }
-}
-
-impl<T: ?Sized> Argument for &T {
-    #[inline]
-    fn word(self) -> usize {
-        std::ptr::from_ref(self).expose_provenance()
-    }
-}
-
-/// A pointer from the application to one value, which may be null by mistake. The library gets a null one
-/// as it is, and reports it.
-#[repr(transparent)]
-pub struct Out<T>(*mut T);
-
-impl<T> Clone for Out<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Out<T> {}
-
-impl<T> Argument for Out<T> {
-    #[inline]
-    fn word(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl<T> Out<T> {
-    pub fn is_null(self) -> bool {
-        self.0.is_null()
-    }
-}
-
-impl<T: Copy + Into<i64>> Out<T> {
-    /// Writes element `index` of an array, or with 0 the one value.
-    pub fn set_at(self, index: usize, value: T) {
-        if !self.is_null() {
-            // SAFETY: only the exports make an `Out`, from a pointer that MPI's rules make valid.
-            unsafe { self.0.add(index).write(value) }
-        }
+    pub fn forward(&self) -> Result<()> {
+        // SAFETY: the words are the call's own.
+        unsafe { self.call.invoke(self.words) }
     }
 
-    pub fn set(self, value: T) {
-        self.set_at(0, value);
-    }
-
-    #[inline]
-    pub fn get_at(self, index: usize) -> Option<T> {
-        // SAFETY: as in `set_at`.
-        (!self.is_null()).then(|| unsafe { self.0.add(index).read() })
-    }
-
-    #[inline]
-    pub fn get(self) -> Option<T> {
-        self.get_at(0)
-    }
-}
-
-macro_rules! handle_pointers {
-    ($($handle:ty),*) => {$(
-        impl Out<$handle> {
-            pub fn load(self) -> Option<$handle> {
-                // SAFETY: only the exports make an `Out`, from a pointer that MPI's rules make valid.
-                (!self.is_null()).then(|| unsafe { super::abi().read(self.0.cast(), 0) })
-            }
-        }
-    )*};
-}
-handle_pointers!(Comm, Datatype, Message, Request);
-
-impl<H: Handle> Out<H> {
-    pub fn store(self, handle: H) {
-        if !self.is_null() {
-            // SAFETY: as in `load`.
-            unsafe { super::abi().write(self.0.cast(), 0, handle) }
-        }
+    /// Hands the call on with another word in each of these places.
+    ///
+    /// # Safety
+    /// They must be arguments that the call takes.
+    pub unsafe fn forward_with(&self, changes: &[(usize, usize)]) -> Result<()> {
+        let mut words = smallvec::SmallVec::<[usize; MOST_ARGUMENTS]>::from_slice(self.words);
+        changes.iter().for_each(|&(place, word)| words[place] = word);
+        // SAFETY: passed on to the caller.
+        unsafe { self.call.invoke(words) }
     }
 }

@@ -4,8 +4,14 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::abi::File;
-use super::{Argument, Call, Data, Datatype, Result, pmpi};
+use crate::argument::Argument;
+use crate::datatype::Data;
+use crate::entry::Call;
+use crate::error::Result;
+use crate::handle::{Address, Datatype, File};
+use crate::prototype::Prototype;
+use crate::status::{Last, Statuses};
+use crate::table::PMPI;
 
 /// One read or write.
 #[derive(Clone, Copy)]
@@ -19,12 +25,21 @@ pub struct Access {
 
 impl Access {
     /// `last` is the status or the request, where the call has one.
-    pub fn invoke(&self, call: &Call, last: impl Argument) -> Result<()> {
+    pub fn invoke<L: Last>(&self, call: &Call, last: L) -> Result<()> {
+        call.expect(if self.offset.is_some() { Prototype::FileAt } else { Prototype::File }(L::ENDING));
         self.data.fitted(call, |data| {
             let words = [self.file.word()].into_iter().chain(self.offset.map(Argument::word)).chain(data);
-            call.invoke_slice(&words.chain([last.word()]).collect::<SmallVec<[usize; 6]>>())
+            // SAFETY: the prototype has been checked.
+            unsafe { call.invoke(words.chain([last.last_word()]).collect::<SmallVec<[usize; 6]>>()) }
         })
     }
+}
+
+/// Makes `call`, which ends a split collective.
+pub fn end(call: &Call, file: File, buffer: Address, status: Statuses) -> Result<()> {
+    call.expect(Prototype::FileEnd);
+    // SAFETY: the prototype has been checked.
+    unsafe { call.invoke([file.word(), buffer.word(), status.word()]) }
 }
 
 pub struct View {
@@ -40,7 +55,10 @@ impl File {
         const LONGEST_NAME: usize = 256;
         let (mut start, mut name) = (0i64, [0u8; LONGEST_NAME]);
         let (mut elementary, mut pattern) = (Datatype::default(), Datatype::default());
-        pmpi!(File_get_view(self, &mut start, &mut elementary, &mut pattern, &mut name))?;
+        // SAFETY: there is room for the name.
+        unsafe {
+            PMPI.File_get_view(self, &mut start, &mut elementary, &mut pattern, name.as_mut_ptr().cast())
+        }?;
         let unit = elementary.size();
         elementary.release();
         pattern.release();
@@ -49,6 +67,6 @@ impl File {
 
     pub fn is_atomic(self) -> Result<bool> {
         let mut atomic: c_int = 0;
-        pmpi!(File_get_atomicity(self, &mut atomic)).map(|()| atomic != 0)
+        PMPI.File_get_atomicity(self, &mut atomic).map(|()| atomic != 0)
     }
 }

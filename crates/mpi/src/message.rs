@@ -1,12 +1,20 @@
-//! Posting sends and receives (MPI 4.1, chapter 3).
+//! Posting sends and receives (MPI 4.1, chapters 3 and 4).
+//!
+//! A function that takes a [`Call`] panics if that is not a call with its arguments.
 
 use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::{
-    Argument, Call, Code, Comm, Data, Error, Message, Out, Rank, Request, Result, Statuses, abi, pmpi,
-};
+use crate::abi::abi;
+use crate::argument::{Argument, Out};
+use crate::datatype::Data;
+use crate::entry::{Call, Entered};
+use crate::error::{Code, Error, Result};
+use crate::handle::{Address, Comm, Info, Message, Rank, Request};
+use crate::prototype::{Ending, Prototype};
+use crate::status::{Last, Statuses};
+use crate::table::PMPI;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
@@ -42,20 +50,27 @@ impl Envelope {
 
 /// What a message is matched by.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum Target<'a> {
     Envelope(Envelope),
     /// A message that a probe has matched.
-    Matched(Out<Message>),
+    Matched(Out<'a, Message>),
 }
 
 /// Makes any call whose arguments are a buffer, a target, and then a status, a request or nothing.
 #[inline]
-pub fn post(call: &Call, data: Data, target: Target, last: impl Argument) -> Result<()> {
+pub fn post<L: Last>(call: &Call, data: Data, target: Target, last: L) -> Result<()> {
+    let last = last.last_word();
     data.fitted(call, |[address, count, datatype]| match target {
         Target::Envelope(Envelope { peer, tag, comm }) => {
-            call.invoke([address, count, datatype, peer.word(), tag.word(), comm.word(), last.word()])
+            call.expect(Prototype::Message(L::ENDING));
+            // SAFETY: the prototype has been checked.
+            unsafe { call.invoke([address, count, datatype, peer.word(), tag.word(), comm.word(), last]) }
         }
-        Target::Matched(message) => call.invoke([address, count, datatype, message.word(), last.word()]),
+        Target::Matched(message) => {
+            call.expect(Prototype::Matched(L::ENDING));
+            // SAFETY: the prototype has been checked.
+            unsafe { call.invoke([address, count, datatype, message.word(), last]) }
+        }
     })
 }
 
@@ -71,20 +86,46 @@ pub fn start(call: &Call, data: Data, target: Target) -> Result<Request> {
 }
 
 /// `MPI_Sendrecv` or `MPI_Isendrecv`; with nothing `incoming`, their `_replace` forms.
-pub fn exchange(
+pub fn exchange<L: Last>(
     call: &Call,
     (outgoing, to): (Data, Envelope),
     (incoming, from): (Option<Data>, Envelope),
-    last: impl Argument,
+    last: L,
 ) -> Result<()> {
+    call.expect(if incoming.is_some() { Prototype::Exchange } else { Prototype::Replace }(L::ENDING));
     let [dest, send_tag, source, tag] = [to.peer.0, to.tag, from.peer.0, from.tag].map(Argument::word);
-    let (comm, last) = (to.comm.word(), last.word());
+    let (comm, last) = (to.comm.word(), last.last_word());
     outgoing.fitted(call, |[a, b, c]| match incoming {
         Some(incoming) => incoming.fitted(call, |[d, e, f]| {
-            call.invoke([a, b, c, dest, send_tag, d, e, f, source, tag, comm, last])
+            // SAFETY: the prototype has been checked.
+            unsafe { call.invoke([a, b, c, dest, send_tag, d, e, f, source, tag, comm, last]) }
         }),
-        None => call.invoke([a, b, c, dest, send_tag, source, tag, comm, last]),
+        // SAFETY: the prototype has been checked.
+        None => unsafe { call.invoke([a, b, c, dest, send_tag, source, tag, comm, last]) },
     })
+}
+
+/// `MPI_Psend_init` or `MPI_Precv_init`. `data` describes one partition.
+pub fn init_partitioned<L: Last>(
+    call: &Call,
+    (partitions, Data { address, count, datatype }): (c_int, Data),
+    (Envelope { peer, tag, comm }, info): (Envelope, Info),
+    request: L,
+) -> Result<()> {
+    const { assert!(matches!(L::ENDING, Ending::Request)) };
+    call.expect(Prototype::Partitioned);
+    let [a, b, c, d] = [address.word(), partitions.word(), count.word(), datatype.word()];
+    // SAFETY: the prototype has been checked.
+    unsafe {
+        call.invoke([a, b, c, d, peer.word(), tag.word(), comm.word(), info.word(), request.last_word()])
+    }
+}
+
+/// Passes on `MPI_Buffer_attach`, or its form for a communicator or session, with another buffer of the same size.
+pub fn attach(call: &Entered, buffer: Address) -> Result<()> {
+    call.expect(Prototype::Attach);
+    // SAFETY: the prototype has been checked.
+    unsafe { call.forward_with(&[(call.words().len() - 2, buffer.word())]) }
 }
 
 /// Makes the probe `call`, and says whether it found a message.
@@ -95,10 +136,12 @@ pub fn probe(
     message: Option<Out<Message>>,
     status: Statuses,
 ) -> Result<bool> {
+    call.expect(Prototype::Probe { flag: flag.is_some(), message: message.is_some() });
     let words = [envelope.peer.word(), envelope.tag.word(), envelope.comm.word()].into_iter();
     let words =
         words.chain(flag.map(Argument::word)).chain(message.map(Argument::word)).chain([status.word()]);
-    call.invoke_slice(&words.collect::<SmallVec<[usize; 6]>>())?;
+    // SAFETY: the prototype has been checked.
+    unsafe { call.invoke(words.collect::<SmallVec<[usize; 6]>>()) }?;
     Ok(flag.is_none_or(|flag| flag.get() != Some(0)))
 }
 
@@ -110,8 +153,8 @@ pub fn try_probe(
 ) -> Result<bool> {
     let mut found: c_int = -1;
     match message {
-        Some(message) => pmpi!(Improbe(peer, tag, comm, &mut found, message, status))?,
-        None => pmpi!(Iprobe(peer, tag, comm, &mut found, status))?,
+        Some(message) => PMPI.Improbe(peer, tag, comm, &mut found, message, status)?,
+        None => PMPI.Iprobe(peer, tag, comm, &mut found, status)?,
     }
     if found < 0 { Err(Error::Raised(Code::SUCCESS)) } else { Ok(found != 0) }
 }
@@ -120,11 +163,16 @@ pub fn try_probe(
 #[inline]
 pub fn announce(call: &Call, bytes: u64, envelope: Envelope, nonblocking: bool) {
     if call.has_profiler() {
-        let (mut request, unused) = (abi().request_null, 0u8);
+        let unused = 0u8;
         let (data, target) =
-            (Data::bytes((&unused).word() as u64, bytes), Target::Envelope(envelope.voided()));
-        let last = if nonblocking { (&mut request).word() } else { Statuses::ignored().word() };
-        let _ = post(call, data, target, last).and_then(|()| pmpi!(Wait(&mut request, Statuses::ignored())));
+            (Data::bytes(Address::of(&unused).0, bytes), Target::Envelope(envelope.voided()));
+        let _ = if nonblocking {
+            start(call, data, target).and_then(|mut request| PMPI.Wait(&mut request, Statuses::ignored()))
+        } else if call.is(Prototype::Message(Ending::Status)) {
+            post(call, data, target, Statuses::ignored())
+        } else {
+            post(call, data, target, ())
+        };
     }
 }
 

@@ -1,44 +1,83 @@
 //! Requests, and the twelve calls that complete them as one (MPI 4.1, section 3.7).
 
 use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
 
 use smallvec::SmallVec;
 
-use super::abi::Family;
-use super::{Argument, Call, Code, Out, Request, Result, Status, Statuses, abi, pmpi, shield};
+use crate::abi::abi;
+use crate::argument::{Argument, List, Out, length};
+use crate::entry::Call;
+use crate::error::{Code, Result};
+use crate::handle::Request;
+use crate::handles::Handles;
+use crate::prototype::Prototype;
+use crate::status::{Status, Statuses};
+use crate::table::PMPI;
+use crate::{quirks, world_handler};
 
 /// An array of requests in the library's layout.
 #[derive(Clone, Copy)]
-pub struct Requests {
+pub struct Requests<'a> {
     array: *mut c_void,
     length: usize,
+    memory: PhantomData<&'a ()>,
 }
 
-impl Requests {
+impl<'a> From<&'a mut Handles<Request>> for Requests<'a> {
+    fn from(handles: &'a mut Handles<Request>) -> Self {
+        Self { array: handles.as_mut_ptr().cast(), length: handles.len(), memory: PhantomData }
+    }
+}
+
+/// Spreads narrow handles out to a word each again, also when an error handler throws.
+struct Spread<'a>(Requests<'a>);
+
+impl Drop for Spread<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        for index in (0..self.0.length).rev().filter(|_| abi().is_narrow::<Request>()) {
+            // SAFETY: only `lend` makes a `Spread`, whose array has a word for each request.
+            unsafe { self.0.array.cast::<Request>().add(index).write(self.0.get(index)) }
+        }
+    }
+}
+
+impl<'a> Requests<'a> {
     /// `None` for arguments that the library will refuse.
-    pub fn new(array: Out<Request>, count: c_int) -> Option<Self> {
+    ///
+    /// # Safety
+    /// `count` must be the length that the application gave for the array.
+    #[inline]
+    pub unsafe fn new(array: Out<'a, Request>, count: c_int) -> Option<Self> {
         let length = usize::try_from(count).ok()?;
-        (!array.is_null() || length == 0).then_some(Self { array: array.word() as *mut c_void, length })
+        let requests = Self { array: array.word() as *mut c_void, length, memory: PhantomData };
+        (!array.is_null() || length == 0).then_some(requests)
+    }
+
+    /// `None` for a null pointer, which the library will refuse.
+    #[inline]
+    pub fn one(request: Out<'a, Request>) -> Option<Self> {
+        // SAFETY: an `Out` points to one value.
+        unsafe { Self::new(request, 1) }
     }
 
     /// Lends `body` these requests as an array.
-    pub fn lend<T>(requests: &mut [Request], body: impl FnOnce(Self) -> T) -> T {
-        let array = Self { array: requests.as_mut_ptr().cast(), length: requests.len() };
-        // Narrow handles are closed up in place, and spread again from the back.
-        (0..array.length).for_each(|index| array.set(index, array.word(index)));
-        let result = body(array);
-        (0..array.length).rev().for_each(|index| array.set_word(index, array.get(index)));
-        result
+    #[inline]
+    pub fn lend<T>(requests: &mut [Request], body: impl FnOnce(Requests) -> T) -> T {
+        let array =
+            Requests { array: requests.as_mut_ptr().cast(), length: requests.len(), memory: PhantomData };
+        // Narrow handles are closed up in place.
+        for index in (0..array.length).filter(|_| abi().is_narrow::<Request>()) {
+            // SAFETY: the array has a word for each request, and this one has not been overwritten.
+            array.set(index, unsafe { array.array.cast::<Request>().add(index).read() });
+        }
+        let _spread = Spread(array);
+        body(array)
     }
 
-    fn word(self, index: usize) -> Request {
-        // SAFETY: only `lend` calls this, whose array has a word for each request.
-        unsafe { self.array.cast::<Request>().add(index).read() }
-    }
-
-    fn set_word(self, index: usize, request: Request) {
-        // SAFETY: as in `word`.
-        unsafe { self.array.cast::<Request>().add(index).write(request) }
+    pub fn is_empty(self) -> bool {
+        self.length == 0
     }
 
     pub fn len(self) -> usize {
@@ -59,8 +98,8 @@ impl Requests {
         unsafe { abi().write(self.array, index, request) }
     }
 
-    /// As `MPI_Waitall` or `MPI_Testall`, but errors go to the requests' own communicator. In those calls
-    /// MPICH raises them on another.
+    /// As `MPI_Waitall` or `MPI_Testall`, but errors go to the requests' own communicator. See
+    /// [`quirks::raises_array_errors_elsewhere`].
     pub fn complete_singly(self, manner: Manner, statuses: Statuses) -> Report {
         if manner != Manner::Wait && !self.iter().all(Request::has_ended) {
             return Report { code: Code::SUCCESS, progress: Progress::Pending };
@@ -69,7 +108,7 @@ impl Requests {
         for (index, mut request) in self.iter().enumerate() {
             let mut status = Status::unset();
             let failure =
-                (!request.is_null()).then(|| pmpi!(Wait(&mut request, &mut status)).err()).flatten();
+                (!request.is_null()).then(|| PMPI.Wait(&mut request, (&mut status).into()).err()).flatten();
             self.set(index, request);
             statuses.set(index, status);
             statuses.set_error(index, failure.as_ref().map_or(Code::SUCCESS, |error| error.code("MPI_Wait")));
@@ -129,41 +168,53 @@ impl Quorum {
     /// Our own call for this quorum.
     pub fn call(self, manner: Manner) -> Call {
         match (manner, self) {
-            (Manner::Wait, Self::One) => pmpi!(Wait),
-            (Manner::Wait, Self::Any) => pmpi!(Waitany),
-            (Manner::Wait, Self::Some) => pmpi!(Waitsome),
-            (Manner::Wait, Self::All) => pmpi!(Waitall),
-            (Manner::Test, Self::One) => pmpi!(Test),
-            (Manner::Test, Self::Any) => pmpi!(Testany),
-            (Manner::Test, Self::Some) => pmpi!(Testsome),
-            (Manner::Test, Self::All) => pmpi!(Testall),
-            (Manner::Peek, Self::One) => pmpi!(Request_get_status),
-            (Manner::Peek, Self::Any) => pmpi!(Request_get_status_any),
-            (Manner::Peek, Self::Some) => pmpi!(Request_get_status_some),
-            (Manner::Peek, Self::All) => pmpi!(Request_get_status_all),
+            (Manner::Wait, Self::One) => PMPI.Wait.call(),
+            (Manner::Wait, Self::Any) => PMPI.Waitany.call(),
+            (Manner::Wait, Self::Some) => PMPI.Waitsome.call(),
+            (Manner::Wait, Self::All) => PMPI.Waitall.call(),
+            (Manner::Test, Self::One) => PMPI.Test.call(),
+            (Manner::Test, Self::Any) => PMPI.Testany.call(),
+            (Manner::Test, Self::Some) => PMPI.Testsome.call(),
+            (Manner::Test, Self::All) => PMPI.Testall.call(),
+            (Manner::Peek, Self::One) => PMPI.Request_get_status.call(),
+            (Manner::Peek, Self::Any) => PMPI.Request_get_status_any.call(),
+            (Manner::Peek, Self::Some) => PMPI.Request_get_status_some.call(),
+            (Manner::Peek, Self::All) => PMPI.Request_get_status_all.call(),
         }
     }
 
-    /// Makes `call`, which is the one for this quorum and manner.
+    /// Makes `call`. It panics unless that is the one for this quorum and manner, with enough statuses.
     pub fn complete(self, call: &Call, manner: Manner, requests: Requests, statuses: Statuses) -> Report {
         if manner == Manner::Peek && self != Self::One && !call.exists() {
             return self.peek_singly(requests, statuses);
         }
-        let (count, array, statuses) = (requests.length, requests.array as usize, statuses.word());
+        assert!(
+            statuses.has_room_for(self.statuses(requests.length))
+                && (self != Self::One || requests.length == 1)
+        );
+        let (count, array, statuses) =
+            (length(requests.length) as usize, requests.array.word(), statuses.word());
         let (mut flag, mut number) = (c_int::from(manner == Manner::Wait), -1 as c_int);
         let mut indices: SmallVec<[c_int; 2]> =
             smallvec::smallvec![0; if self == Self::Some { count } else { 0 }];
         let (flag_at, number_at) = ((&mut flag).word(), (&mut number).word());
-        let result = match (self, manner) {
-            (Self::One, Manner::Wait) => call.invoke([array, statuses]),
-            (Self::One, Manner::Test) => call.invoke([array, flag_at, statuses]),
-            (Self::One, Manner::Peek) => call.invoke([requests.get(0).word(), flag_at, statuses]),
-            (Self::Any, Manner::Wait) => call.invoke([count, array, number_at, statuses]),
-            (Self::Any, _) => call.invoke([count, array, number_at, flag_at, statuses]),
-            (Self::Some, _) => call.invoke([count, array, number_at, (&mut indices[..]).word(), statuses]),
-            (Self::All, Manner::Wait) => call.invoke([count, array, statuses]),
-            (Self::All, _) => call.invoke([count, array, flag_at, statuses]),
+        let (prototype, words) = match (self, manner) {
+            (Self::One, Manner::Wait) => (Prototype::Wait, [array, statuses, 0, 0, 0]),
+            (Self::One, Manner::Test) => (Prototype::Test, [array, flag_at, statuses, 0, 0]),
+            (Self::One, Manner::Peek) => {
+                (Prototype::GetStatus, [requests.get(0).word(), flag_at, statuses, 0, 0])
+            }
+            (Self::Any, Manner::Wait) => (Prototype::WaitAny, [count, array, number_at, statuses, 0]),
+            (Self::Any, _) => (Prototype::TestAny, [count, array, number_at, flag_at, statuses]),
+            (Self::Some, _) => {
+                (Prototype::TestSome, [count, array, number_at, indices.as_mut_ptr().word(), statuses])
+            }
+            (Self::All, Manner::Wait) => (Prototype::WaitAll, [count, array, statuses, 0, 0]),
+            (Self::All, _) => (Prototype::TestAll, [count, array, flag_at, statuses, 0]),
         };
+        call.expect(prototype);
+        // SAFETY: the prototype has been checked, and each array has room for `count` items.
+        let result = unsafe { call.invoke(words) };
         let progress = match self {
             Self::Any | Self::Some if number == abi().undefined && (flag != 0 || self == Self::Some) => {
                 Progress::Idle
@@ -184,7 +235,7 @@ impl Quorum {
         let (mut complete, mut pending) = (Vec::new(), false);
         for (index, request) in requests.iter().enumerate() {
             let (mut flag, mut status) = (0 as c_int, Status::default());
-            match pmpi!(Request_get_status(request, &mut flag, &mut status)) {
+            match PMPI.Request_get_status(request, &mut flag, (&mut status).into()) {
                 Err(error) => {
                     return Report {
                         code: error.code("MPI_Request_get_status"),
@@ -218,20 +269,21 @@ impl Quorum {
 
 /// Where a completion call's results go. Each form has only some of these.
 #[derive(Clone, Copy, Default)]
-pub struct Answers {
-    pub flag: Option<Out<c_int>>,
+pub struct Answers<'a> {
+    pub flag: Option<Out<'a, c_int>>,
     /// The index for `Any`, and the count for `Some`.
-    pub number: Option<Out<c_int>>,
-    pub indices: Option<Out<c_int>>,
+    pub number: Option<Out<'a, c_int>>,
+    pub indices: Option<List<'a, c_int>>,
 }
 
-impl Answers {
-    pub fn flag(flag: Out<c_int>) -> Self {
+impl<'a> Answers<'a> {
+    pub fn flag(flag: Out<'a, c_int>) -> Self {
         Self { flag: Some(flag), ..Self::default() }
     }
 
     pub fn are_valid(&self) -> bool {
-        [self.flag, self.number, self.indices].into_iter().flatten().all(|out| !out.is_null())
+        ![self.flag, self.number].into_iter().flatten().any(Out::is_null)
+            && !self.indices.is_some_and(List::is_null)
     }
 
     pub fn write(&self, progress: &Progress) {
@@ -242,7 +294,7 @@ impl Answers {
         match (progress, self.indices) {
             (Progress::These(done), Some(indices)) => {
                 number.set(done.len() as c_int);
-                done.iter().enumerate().for_each(|(place, index)| indices.set_at(place, *index));
+                done.iter().enumerate().for_each(|(place, index)| indices.set(place, *index));
             }
             (Progress::These(done), None) => number.set(done[0]),
             (Progress::Pending, Some(_)) => number.set(0),
@@ -258,51 +310,62 @@ impl Request {
     }
 
     /// A request that only ever serves as a name.
-    ///
-    /// Open MPI's is complete from the start, because its Fortran bindings write past the end of one that
-    /// a collective returns incomplete.
     pub fn generalised() -> Result<Self> {
         extern "C" fn nothing() -> c_int {
             0
         }
-        let (callback, mut request) = (nothing as *const () as usize, Self::default());
-        pmpi!(Grequest_start(callback, callback, callback, 0, &mut request))?;
-        if abi().family == Family::OpenMpi {
-            pmpi!(Grequest_complete(request))?;
+        let (callback, mut request) = (nothing as *const (), Self::default());
+        // SAFETY: a callback may ignore its arguments.
+        unsafe { PMPI.Grequest_start(callback, callback, callback, std::ptr::null_mut(), &mut request) }?;
+        if quirks::overruns_incomplete_generalised_requests() {
+            PMPI.Grequest_complete(request)?;
         }
         Ok(request)
     }
 
     pub fn retire(self) -> Result<()> {
-        if abi().family != Family::OpenMpi {
-            pmpi!(Grequest_complete(self))?;
+        if !quirks::overruns_incomplete_generalised_requests() {
+            PMPI.Grequest_complete(self)?;
         }
         self.free()
     }
 
     pub fn free(mut self) -> Result<()> {
-        pmpi!(Request_free(&mut self))
+        PMPI.Request_free(&mut self)
     }
 
+    /// `call` is an `MPI_Request_free`.
+    #[inline]
+    pub fn free_by(&mut self, call: &Call) -> Result<()> {
+        call.expect(Prototype::Free);
+        // SAFETY: the prototype has been checked.
+        unsafe { call.invoke([std::ptr::from_mut(self).word()]) }
+    }
+
+    /// `call` is an `MPI_Cancel`.
     pub fn cancel(mut self, call: &Call) -> Result<()> {
-        call.invoke([(&mut self).word()])
+        call.expect(Prototype::Cancel);
+        // SAFETY: the prototype has been checked.
+        unsafe { call.invoke([(&mut self).word()]) }
     }
 
     /// Open MPI may give a persistent send or receive a new handle.
     pub fn start(&mut self) -> Result<()> {
-        pmpi!(Start(self))
+        PMPI.Start(self)
     }
 
     /// The request stays as it is.
     fn has_ended(self) -> bool {
         let mut flag: c_int = 0;
-        pmpi!(Request_get_status(self, &mut flag, Statuses::ignored())).is_err() || flag != 0
+        PMPI.Request_get_status(self, &mut flag, Statuses::ignored()).is_err() || flag != 0
     }
 
     /// As [`Self::test`], by `MPI_Testall`.
     pub fn test_as_array(&mut self) -> Option<(Status, Result<()>)> {
         let (mut flag, mut status) = (0 as c_int, Status::default());
-        let result = pmpi!(Testall(1, &mut *self, &mut flag, &mut status));
+        // SAFETY: one request is an array of one, at either width.
+        let result =
+            unsafe { PMPI.Testall(1, std::ptr::from_mut(self).cast(), &mut flag, (&mut status).into()) };
         (flag != 0 || result.is_err()).then(|| (status, status.error().check().and(result)))
     }
 
@@ -310,7 +373,7 @@ impl Request {
     #[inline]
     pub fn test(&mut self) -> Option<(Status, Result<()>)> {
         let (mut flag, mut status) = (0 as c_int, Status::default());
-        let result = pmpi!(Test(&mut *self, &mut flag, &mut status)).map_err(shield::reclaim);
+        let result = PMPI.Test(&mut *self, &mut flag, (&mut status).into()).map_err(world_handler::reclaim);
         (flag != 0 || result.is_err()).then_some((status, result))
     }
 }

@@ -1,14 +1,18 @@
 //! Statuses, singly and in the arrays that completion calls fill.
 
 use std::ffi::c_int;
-use std::sync::LazyLock;
+use std::marker::PhantomData;
 
-use super::{Argument, Code, Error, Rank, abi, pmpi};
+use crate::abi::abi;
+use crate::argument::{Argument, FromWord, Out};
+use crate::error::{Code, Error};
+use crate::handle::{Rank, Request};
+use crate::prototype::Ending;
 
 /// Room for any ABI's `MPI_Status`. The default counts no bytes.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(8))]
-pub struct Status([c_int; 8]);
+pub struct Status(pub(crate) [c_int; 8]);
 
 impl Status {
     /// What the library reports for a null request.
@@ -29,17 +33,7 @@ impl Status {
     /// Lends it as a status argument.
     #[inline]
     pub fn lend<T>(&mut self, body: impl FnOnce(Statuses) -> T) -> T {
-        body(Statuses(self.0.as_mut_ptr()))
-    }
-
-    /// Whether a message arrived, and was empty.
-    #[inline]
-    pub fn is_of_no_bytes(&self) -> bool {
-        self.bytes() == 0 && !self.is_cancelled()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.source().0 == abi().any_source && self.tag() == abi().any_tag && !self.is_cancelled()
+        body(self.into())
     }
 
     #[inline]
@@ -55,115 +49,98 @@ impl Status {
     pub fn error(&self) -> Code {
         Code(self.0[abi().status.error])
     }
-
-    #[inline]
-    pub fn is_cancelled(&self) -> bool {
-        let mut flag: c_int = 0;
-        match *PRIVATE {
-            Some(Private { cancelled, .. }) => self.0[cancelled] & 1 != 0,
-            None => pmpi!(Test_cancelled(self, &mut flag)).is_ok() && flag != 0,
-        }
-    }
-
-    #[inline]
-    pub fn with_bytes(mut self, bytes: u64) -> Self {
-        match *PRIVATE {
-            Some(Private { count, shift, .. }) => {
-                (self.0[count], self.0[count + 1]) = (bytes as c_int, ((bytes >> 32) << shift) as c_int)
-            }
-            None => _ = pmpi!(Status_set_elements_x(&mut self, abi().byte, bytes as i64)),
-        }
-        self
-    }
-
-    /// The bytes that arrived.
-    #[inline]
-    pub fn bytes(&self) -> u64 {
-        let mut bytes = 0i64;
-        match *PRIVATE {
-            _ if self.is_cancelled() => 0,
-            Some(private) => private.bytes(self),
-            None => pmpi!(Get_elements_x(self, abi().byte, &mut bytes)).map_or(0, |()| bytes.max(0) as u64),
-        }
-    }
 }
 
-/// Where a library keeps a status's count and cancellation, in `int`s. The count's upper half is shifted.
+/// A status argument: one status or an array in the library's layout, or the constant that ignores them. It
+/// panics at an index that it has no status for.
 #[derive(Clone, Copy)]
-struct Private {
-    count: usize,
-    shift: u32,
-    cancelled: usize,
+pub struct Statuses<'a> {
+    first: *mut c_int,
+    /// At least 1.
+    length: usize,
+    memory: PhantomData<&'a ()>,
 }
 
-impl Private {
+impl Argument for Statuses<'_> {
     #[inline]
-    fn bytes(self, status: &Status) -> u64 {
-        u64::from(status.0[self.count] as u32)
-            | u64::from(status.0[self.count + 1] as u32 >> self.shift) << 32
-    }
-}
-
-/// Every host receive has its count read, and the calls for that would cost a tenth of a message. So we read
-/// the fields, if the library proves to set them as Open MPI or MPICH do.
-static PRIVATE: LazyLock<Option<Private>> = LazyLock::new(|| {
-    const BYTES: u64 = 0x1234_9678_9abc;
-    let mut status = Status::default();
-    pmpi!(Status_set_elements_x(&mut status, abi().byte, BYTES as i64)).ok()?;
-    let before = status;
-    pmpi!(Status_set_cancelled(&mut status, 1)).ok()?;
-    let known = [(4, 0, 3), (0, 1, 1), (3, 1, 4)].map(|(count, shift, cancelled)| Private {
-        count,
-        shift,
-        cancelled,
-    });
-    known.into_iter().find(|private| {
-        private.bytes(&status) == BYTES
-            && [before, status].map(|status| status.0[private.cancelled] & 1) == [0, 1]
-    })
-});
-
-/// A status argument: one status or an array in the library's layout, or the constant that ignores them.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Statuses(*mut c_int);
-
-impl Argument for Statuses {
     fn word(self) -> usize {
-        self.0 as usize
+        self.first.word()
     }
 }
 
-impl Statuses {
+/// It is one status, until [`Statuses::with_length`] says more.
+impl<'a> FromWord<'a> for Statuses<'a> {
+    #[inline]
+    unsafe fn from_word(word: &'a usize) -> Self {
+        Self::new(std::ptr::with_exposed_provenance_mut(*word), 1)
+    }
+}
+
+impl<'a> From<&'a mut Status> for Statuses<'a> {
+    #[inline]
+    fn from(status: &'a mut Status) -> Self {
+        Self::new(status.0.as_mut_ptr(), 1)
+    }
+}
+
+impl Statuses<'_> {
+    #[inline]
+    fn new(first: *mut c_int, length: usize) -> Self {
+        Self { first, length, memory: PhantomData }
+    }
+
+    #[inline]
     pub fn ignored() -> Self {
-        Self(abi().status_ignore as *mut c_int)
+        Self::new(abi().status_ignore as *mut c_int, 1)
+    }
+
+    /// The array that starts at this status. An empty one is as good as ignored.
+    ///
+    /// # Safety
+    /// `count` must be the length that the application gave for it.
+    #[inline]
+    pub unsafe fn with_length(self, count: c_int) -> Self {
+        match count {
+            1.. => Self::new(self.first, count as usize),
+            _ if self.first.is_null() => self,
+            _ => Self::ignored(),
+        }
+    }
+
+    /// Whether a call may be given it for `count` statuses.
+    #[inline]
+    pub(crate) fn has_room_for(self, count: usize) -> bool {
+        count <= self.length || self.is_ignored() || self.first.is_null()
     }
 
     /// Lends `body` these statuses or, if they are ignored, `count` temporary ones.
-    pub fn or_temporary<T>(self, count: usize, body: impl FnOnce(Self) -> T) -> T {
+    pub fn or_temporary<T>(self, count: usize, body: impl FnOnce(Statuses) -> T) -> T {
         if !self.is_ignored() {
             return body(self);
         }
-        let mut room: smallvec::SmallVec<[Status; 2]> = smallvec::smallvec![Status::default(); count];
-        body(Self(room.as_mut_ptr().cast()))
+        let mut room: smallvec::SmallVec<[Status; 2]> = smallvec::smallvec![Status::default(); count.max(1)];
+        body(Self::new(room.as_mut_ptr().cast(), room.len()))
     }
 
     /// Null where that is not how statuses are ignored: a mistake for the library to report.
     pub fn is_invalid(self) -> bool {
-        self.0.is_null() && abi().status_ignore != 0
+        self.first.is_null() && abi().status_ignore != 0
     }
 
-    fn is_ignored(self) -> bool {
-        self.0 as usize == abi().status_ignore
+    #[inline]
+    pub fn is_ignored(self) -> bool {
+        self.first as usize == abi().status_ignore
     }
 
     #[inline]
     fn with_fields<T>(self, index: usize, use_fields: impl FnOnce(&mut [c_int]) -> T) -> Option<T> {
+        if self.is_ignored() || self.first.is_null() {
+            return None;
+        }
+        assert!(index < self.length);
         let size = abi().status.size;
-        // SAFETY: the pointer is the application's or `or_temporary`'s, and callers stay within the count
-        // that came with it.
-        let fields = || unsafe { std::slice::from_raw_parts_mut(self.0.add(index * size), size) };
-        (!self.is_ignored() && !self.0.is_null()).then(|| use_fields(fields()))
+        // SAFETY: there are `length` statuses, and no other reference to this one while it is used.
+        Some(use_fields(unsafe { std::slice::from_raw_parts_mut(self.first.add(index * size), size) }))
     }
 
     pub fn get(self, index: usize) -> Status {
@@ -191,4 +168,36 @@ impl Statuses {
     pub fn set_error(self, index: usize, code: Code) {
         self.with_fields(index, |fields| fields[abi().status.error] = code.0);
     }
+}
+
+/// What ends the arguments of a call that moves data: a status, the place for a request, or `()` for nothing.
+pub trait Last: sealed::Last {}
+
+mod sealed {
+    pub trait Last {
+        const ENDING: super::Ending;
+        fn last_word(self) -> usize;
+    }
+}
+
+macro_rules! lasts {
+    ($($type:ty: $ending:ident, $word:expr;)*) => {$(
+        impl Last for $type {}
+
+        impl sealed::Last for $type {
+            const ENDING: Ending = Ending::$ending;
+
+            #[inline(always)]
+            fn last_word(self) -> usize {
+                $word(self)
+            }
+        }
+    )*};
+}
+lasts! {
+    (): Nothing, |()| 0;
+    Statuses<'_>: Status, Argument::word;
+    &mut Status: Status, Argument::word;
+    Out<'_, Request>: Request, Argument::word;
+    &mut Request: Request, Argument::word;
 }

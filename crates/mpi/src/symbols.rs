@@ -3,13 +3,51 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::OnceLock;
 
+/// The library, once it has been loaded or found.
+static HANDLE: OnceLock<usize> = OnceLock::new();
+
+/// Whose definition of a function to take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// The next after ours.
+    Next,
+    /// The first in the process.
+    Application,
+    /// The library's own.
+    Library,
+}
+
+impl Scope {
+    pub fn find(self, name: &CStr) -> Option<usize> {
+        match self {
+            Self::Next => next(name),
+            Self::Application => data(name),
+            Self::Library => in_library(name),
+        }
+    }
+}
+
+/// Loads the library for good.
+pub fn load(path: &CStr) -> std::io::Result<()> {
+    // SAFETY: an MPI library's constructors have no preconditions.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) };
+    if handle.is_null() {
+        // SAFETY: after a failure, dlerror returns this thread's message.
+        return Err(std::io::Error::other(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy()));
+    }
+    match *HANDLE.get_or_init(|| handle as usize) == handle as usize {
+        true => Ok(()),
+        false => Err(std::io::Error::other("another MPI library is loaded already")),
+    }
+}
+
 fn lookup(scope: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: `scope` is a pseudo-handle or comes from dlopen and is never closed.
     Some(unsafe { libc::dlsym(scope, name.as_ptr()) } as usize).filter(|address| *address != 0)
 }
 
 /// The next definition of a function after ours.
-pub fn next(name: &CStr) -> Option<usize> {
+fn next(name: &CStr) -> Option<usize> {
     lookup(libc::RTLD_NEXT, name).or_else(|| in_library(name))
 }
 
@@ -36,7 +74,6 @@ pub fn in_same_object(a: usize, b: usize) -> bool {
 
 /// Searches a `libmpi` that is outside the global scope, as mpi4py loads it.
 fn in_library(name: &CStr) -> Option<usize> {
-    static HANDLE: OnceLock<usize> = OnceLock::new();
     let theirs = |address: &usize| !in_same_object(*address, in_library as *const () as usize);
     let is_mpi = |path: &CString| {
         path.to_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|file| file.starts_with(b"libmpi"))

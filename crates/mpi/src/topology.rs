@@ -2,8 +2,14 @@
 
 use std::ffi::c_int;
 
-use super::abi::Family;
-use super::{Argument, Comm, Info, Rank, Result, abi, pmpi, symbols};
+use crate::abi::abi;
+use crate::argument::{Argument, length};
+use crate::entry::Entered;
+use crate::error::Result;
+use crate::handle::{Address, Comm, Info, Rank};
+use crate::prototype::Prototype;
+use crate::status::Statuses;
+use crate::table::{PMPI, Table};
 
 /// A rank's neighbours in a communicator's topology (MPI 4.1, section 8.6).
 #[derive(Default)]
@@ -21,32 +27,21 @@ pub struct Axis {
     pub periodic: bool,
 }
 
-/// `MPI_UNWEIGHTED`, but for MPICH, which keeps it in a variable.
-pub(super) fn fixed_unweighted(family: Family) -> Option<usize> {
-    match family {
-        Family::OpenMpi => Some(2),
-        Family::Mpich => None,
-        Family::Standard => Some(10),
-    }
-}
-
-fn unweighted() -> usize {
-    // SAFETY: MPICH's `mpi.h` declares it as a pointer.
-    let variable = || symbols::data(c"MPI_UNWEIGHTED").map(|at| unsafe { *(at as *const usize) });
-    fixed_unweighted(abi().family).or_else(variable).unwrap_or(0)
-}
-
 /// An empty vector's address is a small number, which a library may take for one of its constants.
-fn address<T>(list: &[T]) -> usize {
-    static NOTHING: c_int = 0;
-    if list.is_empty() { (&NOTHING).word() } else { list.word() }
+fn first<T>(list: &[T]) -> *const T {
+    static NOTHING: u64 = 0;
+    if list.is_empty() { (&raw const NOTHING).cast() } else { list.as_ptr() }
+}
+
+fn address<T>(list: &[T]) -> Address {
+    Address(first(list).word() as u64)
 }
 
 impl Comm {
     /// `None` if it has no topology.
     pub fn edges(self, rank: Rank) -> Result<Option<Edges>> {
         let mut kind: c_int = 0;
-        pmpi!(Topo_test(self, &mut kind))?;
+        PMPI.Topo_test(self, &mut kind)?;
         match kind {
             _ if kind == abi().cart => self.cartesian_edges().map(Some),
             _ if kind == abi().graph => self.graph_edges(rank).map(Some),
@@ -55,14 +50,34 @@ impl Comm {
         }
     }
 
+    /// How many sources and destinations this rank has. `None` if it has no topology.
+    pub(crate) fn degrees(self) -> Result<Option<[usize; 2]>> {
+        let [mut kind, mut inward, mut outward] = [0; 3];
+        PMPI.Topo_test(self, &mut kind)?;
+        let degrees = match kind {
+            _ if kind == abi().cart => PMPI.Cartdim_get(self, &mut inward).map(|()| [2 * inward; 2]),
+            _ if kind == abi().graph => {
+                PMPI.Graph_neighbors_count(self, self.rank()?, &mut inward).map(|()| [inward; 2])
+            }
+            _ if kind == abi().dist_graph => PMPI
+                .Dist_graph_neighbors_count(self, &mut inward, &mut outward, &mut 0)
+                .map(|()| [inward, outward]),
+            _ => return Ok(None),
+        };
+        Ok(Some(degrees?.map(|degree| degree as usize)))
+    }
+
     fn cartesian_edges(self) -> Result<Edges> {
         let (mut count, mut edges) = (0 as c_int, Edges::default());
-        pmpi!(Cartdim_get(self, &mut count))?;
+        PMPI.Cartdim_get(self, &mut count)?;
         let [mut lengths, mut periodic, mut place] = [(); 3].map(|()| vec![0 as c_int; count as usize + 1]);
-        pmpi!(Cart_get(self, count, &mut lengths[..], &mut periodic[..], &mut place[..]))?;
+        // SAFETY: each array has room for `count` items.
+        unsafe {
+            PMPI.Cart_get(self, count, lengths.as_mut_ptr(), periodic.as_mut_ptr(), place.as_mut_ptr())
+        }?;
         for axis in 0..count as usize {
             let (mut below, mut above) = (Rank(0), Rank(0));
-            pmpi!(Cart_shift(self, axis, 1, &mut below, &mut above))?;
+            PMPI.Cart_shift(self, axis as c_int, 1, &mut below, &mut above)?;
             edges.sources.extend([below, above]);
             edges.axes.push(Axis { length: lengths[axis], periodic: periodic[axis] != 0 });
         }
@@ -71,77 +86,69 @@ impl Comm {
 
     fn graph_edges(self, rank: Rank) -> Result<Edges> {
         let mut count: c_int = 0;
-        pmpi!(Graph_neighbors_count(self, rank, &mut count))?;
+        PMPI.Graph_neighbors_count(self, rank, &mut count)?;
         let mut sources = vec![rank; count as usize];
-        pmpi!(Graph_neighbors(self, rank, count, &mut sources[..]))?;
+        // SAFETY: the array has room for `count` ranks.
+        unsafe { PMPI.Graph_neighbors(self, rank, count, sources.as_mut_ptr()) }?;
         Ok(Edges { destinations: sources.clone(), sources, ..Edges::default() })
     }
 
     fn distributed_edges(self) -> Result<Edges> {
         let (mut inward, mut outward, mut weighted) = (0 as c_int, 0 as c_int, 0 as c_int);
-        pmpi!(Dist_graph_neighbors_count(self, &mut inward, &mut outward, &mut weighted))?;
+        PMPI.Dist_graph_neighbors_count(self, &mut inward, &mut outward, &mut weighted)?;
         let degrees = [inward as usize, outward as usize];
         let [mut sources, mut destinations] = degrees.map(|degree| vec![Rank(0); degree]);
         // The spare one keeps an empty list's address from looking like MPI_UNWEIGHTED.
         let mut weights = degrees.map(|degree| vec![1 as c_int; degree + 1]);
-        let [in_weights, out_weights] =
-            weights.each_mut().map(|list| if weighted != 0 { (&mut list[..]).word() } else { unweighted() });
-        let (from, to) = (&mut sources[..], &mut destinations[..]);
-        pmpi!(Dist_graph_neighbors(self, inward, from, in_weights, outward, to, out_weights))?;
+        let [in_weights, out_weights] = weights
+            .each_mut()
+            .map(|list| if weighted != 0 { list.as_mut_ptr() } else { abi().unweighted() as *mut c_int });
+        let (from, to) = (sources.as_mut_ptr(), destinations.as_mut_ptr());
+        // SAFETY: each array has room for its degree.
+        unsafe { PMPI.Dist_graph_neighbors(self, inward, from, in_weights, outward, to, out_weights) }?;
         weights.iter_mut().for_each(|list| list.truncate(list.len() - 1));
         Ok(Edges { sources, destinations, weights: (weighted != 0).then_some(weights), axes: Vec::new() })
     }
 
     /// `MPI_Dist_graph_create_adjacent`, with no reordering, and with the hints that `model` has.
     pub fn with_edges(self, edges: &Edges, model: Self) -> Result<Self> {
-        let [in_weights, out_weights] = edges
-            .weights
-            .as_ref()
-            .map_or([unweighted(); 2], |both| both.each_ref().map(|list| address(list)));
-        let (Edges { sources, destinations, .. }, mut made, mut hints) =
-            (edges, Self::default(), Info::default());
-        pmpi!(Comm_get_info(model, &mut hints))?;
-        let result = pmpi!(Dist_graph_create_adjacent(
-            self,
-            sources.len(),
-            address(sources),
-            in_weights,
-            destinations.len(),
-            address(destinations),
-            out_weights,
-            hints,
-            0,
-            &mut made
-        ));
-        result.and(pmpi!(Info_free(&mut hints))).map(|()| made)
+        let mut hints = Info::default();
+        PMPI.Comm_get_info(model, &mut hints)?;
+        let made = PMPI.graph(self, edges, hints, false);
+        PMPI.Info_free(&mut hints).and(made)
     }
 
     /// Everyone's list on rank 0, end to end. Only rank 0 gives `lengths`, whose sum must fit an `int`.
     pub fn gather_lists(self, list: &[c_int], lengths: &[c_int]) -> Result<Vec<c_int>> {
-        let mut total = 0;
+        assert!(self.rank()? != Rank(0) || lengths.len() == self.peers()?);
+        let mut total: c_int = 0;
         let advance = |length: &c_int| {
-            total += length;
-            total - length
+            let end = total.checked_add(*length).filter(|end| *end >= total).expect("the lengths fit an int");
+            std::mem::replace(&mut total, end)
         };
         let starts: Vec<c_int> = lengths.iter().map(advance).collect();
         let (mut all, int) = (vec![0; total as usize + 1], abi().int);
-        pmpi!(Gatherv(address(list), list.len(), int, &mut all[..], lengths, &starts[..], int, 0, self))?;
+        let (from, count, to) = (address(list), length(list.len()), Address::of_mut(&mut all[..]));
+        // SAFETY: on the root, the arrays have an item for each rank.
+        unsafe { PMPI.Gatherv(from, count, int, to, lengths.as_ptr(), starts.as_ptr(), int, Rank(0), self) }?;
         all.pop();
         Ok(all)
     }
 
     /// This rank's one of the `pairs` that rank 0 gives.
     pub fn scatter_pairs(self, pairs: &[[c_int; 2]]) -> Result<[c_int; 2]> {
+        assert!(self.rank()? != Rank(0) || pairs.len() == self.peers()?);
         let mut own = [0; 2];
-        pmpi!(Scatter(address(pairs), 2, abi().int, &mut own, 2, abi().int, 0, self)).map(|()| own)
+        PMPI.Scatter(address(pairs), 2, abi().int, Address::of_mut(&mut own), 2, abi().int, Rank(0), self)
+            .map(|()| own)
     }
 
     /// Sends a list to one rank, and receives one of any length from another.
     pub fn pass_list(self, list: &[c_int], to: Rank, from: Rank) -> Result<Vec<c_int>> {
-        let (int, ignore) = (abi().int, abi().status_ignore);
         let pass = |out: &[c_int], room: &mut [c_int]| {
-            let length = room.len();
-            pmpi!(Sendrecv(out, out.len(), int, to, 0, room, length, int, from, 0, self, ignore))
+            let (int, sent, most, room) =
+                (abi().int, length(out.len()), length(room.len()), Address::of_mut(room));
+            PMPI.Sendrecv(address(out), sent, int, to, 0, room, most, int, from, 0, self, Statuses::ignored())
         };
         let mut length = [0];
         pass(&[list.len() as c_int], &mut length)?;
@@ -150,8 +157,56 @@ impl Comm {
     }
 }
 
+impl Table {
+    /// `MPI_Dist_graph_create_adjacent`. It panics if there are weights, but not one for each edge.
+    pub fn graph(&self, comm: Comm, edges: &Edges, hints: Info, reorder: bool) -> Result<Comm> {
+        let (lists, mut made) = ([&edges.sources, &edges.destinations], Comm::default());
+        let [in_weights, out_weights] =
+            edges.weights.as_ref().map_or([abi().unweighted() as *const c_int; 2], |both| {
+                assert_eq!(both.each_ref().map(Vec::len), lists.map(Vec::len));
+                both.each_ref().map(|list| first(list))
+            });
+        let [(inward, from), (outward, to)] = lists.map(|list| (length(list.len()), first(list)));
+        let reorder = reorder.into();
+        // SAFETY: each array has as many items as its degree.
+        unsafe {
+            self.Dist_graph_create_adjacent(
+                comm,
+                inward,
+                from,
+                in_weights,
+                outward,
+                to,
+                out_weights,
+                hints,
+                reorder,
+                &mut made,
+            )
+        }?;
+        Ok(made)
+    }
+}
+
+/// Passes on a call that makes a topology, but forbids the library to reorder the ranks.
+pub fn forward_in_order(call: &Entered) -> Result<()> {
+    if !call.is(Prototype::WholeTopology) {
+        call.expect(Prototype::DistributedTopology);
+    }
+    // SAFETY: in all of them, `reorder` is the last argument but one.
+    unsafe { call.forward_with(&[(call.words().len() - 2, 0)]) }
+}
+
+/// Makes the application's `MPI_Cart_create` or `MPI_Graph_create` again for ourselves, on `comm` and in its order.
+pub fn repeat(call: &Entered, comm: Comm) -> Result<Comm> {
+    call.expect(Prototype::WholeTopology);
+    let (words, mut made) = (call.words(), Comm::default());
+    // SAFETY: the three words that describe the topology do not depend on the communicator.
+    unsafe { call.own().invoke([comm.word(), words[1], words[2], words[3], 0, (&mut made).word()]) }?;
+    Ok(made)
+}
+
 /// Whether `MPI_Finalize` has been called, after which only sessions go on.
 pub fn world_has_ended() -> Result<bool> {
     let mut ended: c_int = 0;
-    pmpi!(Finalized(&mut ended)).map(|()| ended != 0)
+    PMPI.Finalized(&mut ended).map(|()| ended != 0)
 }

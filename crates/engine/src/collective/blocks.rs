@@ -9,15 +9,15 @@ use crate::datatype;
 use crate::route::{Buffer, Staging, Survey, Trip, policy};
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;
-use mpi::collective::{Arguments, Array, Form, Pattern, Shape, Side};
-use mpi::{Comm, Data, Datatype, Rank, Result, abi};
+use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
+use mpi::{Address, Comm, Data, Datatype, Rank, Result, abi};
 
 /// Blocks of `W` buffers start on this boundary, so that kernels can use their widest words.
 const ALIGNMENT: u64 = 16;
 
 /// One buffer of the call, and what happens to each of its blocks.
 struct Job<'a> {
-    side: &'a Side,
+    side: &'a Side<'a>,
     blocks: usize,
     comm: Comm,
     trip: Trip,
@@ -52,7 +52,7 @@ pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, shar
     }
     for (job, _) in jobs.iter().zip(staged).filter(|(job, staged)| job.blocks > 0 && !staged) {
         // Open MPI's Fortran bindings free their arrays on seeing a request of ours, so those are copied.
-        if stage.narrowing || (stage.is_used() && signature.form == Form::Nonblocking) {
+        if stage.call.narrows() || (stage.is_used() && signature.form == Form::Nonblocking) {
             job.restate(stage)?;
         }
     }
@@ -96,7 +96,7 @@ impl Job<'_> {
             Shape::V | Shape::W => self.lay_out_varied(stage, found)?,
         };
         let staging = Staging::new(first.gpu(), first.route(trip, bytes), bytes)?;
-        stage.set(side.words.0, staging.address() as usize);
+        stage.call.set_address(side, Address(staging.address()));
         stage.goods.staged.push((staging, items));
         Ok(true)
     }
@@ -154,17 +154,9 @@ impl Job<'_> {
             self.set_typed(stage, places.into_iter().map(|(offset, bytes)| (offset, bytes, abi().byte)))?;
         } else {
             let (size, packed) = (side.datatype(0).size()?, self.packed_type(stage)?);
-            stage.set_numbers(
-                side.words.1,
-                (0..self.blocks).map(|block| side.counts.get(block)),
-                stage.wide,
-            )?;
-            stage.set_numbers(
-                side.words.1 + 1,
-                places.iter().map(|(offset, _)| offset / size),
-                stage.wide,
-            )?;
-            stage.set(side.words.1 + 2, packed.0);
+            stage.call.set_counts(side, (0..self.blocks).map(|block| side.counts.get(block)))?;
+            stage.call.set_displacements(side, places.iter().map(|(offset, _)| offset / size))?;
+            stage.call.set_datatype(side, packed);
         }
         Ok((items, end))
     }
@@ -178,14 +170,14 @@ impl Job<'_> {
     }
 
     fn set_even(&self, stage: &mut Stage, datatype: Datatype) -> Result<()> {
-        let (count, word) = (self.side.counts.get(0), self.side.words.1);
-        if !stage.fits(count) {
+        let count = self.side.counts.get(0);
+        if !stage.call.fits(count) {
             let valid = count > 0 && !datatype.is_null();
             let whole = if valid { stage.keep(datatype.contiguous(count as u64)?) } else { datatype };
-            stage.set(word, count.signum() as usize);
-            stage.set(word + 1, whole.0);
+            stage.call.set_count(self.side, count.signum() as i32);
+            stage.call.set_datatype(self.side, whole);
         } else if datatype != self.side.datatype(0) {
-            stage.set(word + 1, datatype.0);
+            stage.call.set_datatype(self.side, datatype);
         }
         Ok(())
     }
@@ -193,19 +185,17 @@ impl Job<'_> {
     /// Sets a `W` buffer's arrays from each block's offset, count and type. What is too large for an `int`
     /// goes into a type.
     fn set_typed(&self, stage: &mut Stage, blocks: impl Iterator<Item = (i64, i64, Datatype)>) -> Result<()> {
-        let wide_offsets = stage.wide || self.side.always_wide;
         let mut fitted = Vec::with_capacity(self.blocks);
         for (offset, count, datatype) in blocks {
-            let fits = stage.fits(count) && (wide_offsets || stage.fits(offset));
+            let fits = stage.call.fits(count) && stage.call.fits_displacement(offset);
             fitted.push(match fits || count <= 0 {
                 true => (if count > 0 { offset } else { 0 }, count, datatype),
-                false => (0, 1, stage.keep(datatype.contiguous(count as u64)?.0.displaced(offset)?)),
+                false => (0, 1, stage.keep(datatype.contiguous(count as u64)?.handle().displaced(offset)?)),
             });
         }
-        let word = self.side.words.1;
-        stage.set_numbers(word, fitted.iter().map(|block| block.1), stage.wide)?;
-        stage.set_numbers(word + 1, fitted.iter().map(|block| block.0), wide_offsets)?;
-        stage.set_array(word + 2, Array::handles(fitted.iter().map(|block| block.2)));
+        stage.call.set_counts(self.side, fitted.iter().map(|block| block.1))?;
+        stage.call.set_displacements(self.side, fitted.iter().map(|block| block.0))?;
+        stage.call.set_datatypes(self.side, fitted.iter().map(|block| block.2));
         Ok(())
     }
 
@@ -215,16 +205,8 @@ impl Job<'_> {
         match side.shape {
             Shape::Even => self.set_even(stage, side.datatype(0)),
             Shape::V => {
-                stage.set_numbers(
-                    side.words.1,
-                    blocks.clone().map(|block| side.counts.get(block)),
-                    stage.wide,
-                )?;
-                stage.set_numbers(
-                    side.words.1 + 1,
-                    blocks.map(|block| side.displacements.get(block)),
-                    stage.wide,
-                )
+                stage.call.set_counts(side, blocks.clone().map(|block| side.counts.get(block)))?;
+                stage.call.set_displacements(side, blocks.map(|block| side.displacements.get(block)))
             }
             Shape::W => self.set_typed(
                 stage,

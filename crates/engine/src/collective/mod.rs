@@ -16,10 +16,8 @@ use crate::datatype;
 use crate::p2p::cargo;
 use crate::route::{Survey, policy};
 use crate::topology::Communicator;
-use mpi::abi::Family;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
-use mpi::message::request_from;
-use mpi::{Argument, Call, Class, Data, Error, Rank, Result, abi};
+use mpi::{Call, Data, Error, Rank, Result, abi, quirks};
 use stage::Stage;
 
 /// What one rank does in a call: how many blocks it sends and receives.
@@ -31,7 +29,7 @@ struct Share {
 
 pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     let (signature, request) = (arguments.signature, arguments.request());
-    let forward = || call.invoke(arguments.words);
+    let forward = || arguments.forward();
     // Where the library lacks a large-count call, its arguments must be narrowed even for host memory.
     let narrowing = signature.large && !call.takes_large_counts();
     let wanted = narrowing || pairwise::is_possible(signature) || !is_plainly_on_host(arguments)?;
@@ -44,36 +42,31 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
         arguments.comm
     })?;
     let Some(share) = share(arguments, &comm) else { return forward() };
+    let arguments = &arguments.measured()?;
     if let Some(result) = pairwise::run(call.name(), arguments, &comm, share) {
         return result;
     }
     if !narrowing && !Survey::is_needed() && has_only_predefined_types(arguments, share) {
         return forward();
     }
-    let mut stage = Stage::new(call, arguments);
+    let mut stage = Stage::new(arguments);
     if signature.pattern.reduces() {
         reduction::stage(&mut stage, arguments, &comm, share)?;
     } else {
         blocks::stage(&mut stage, arguments, &comm, share)?;
     }
-    let Some((mut words, goods)) = stage.finish() else { return forward() };
-    let mut start = || {
-        request_from(|made| {
-            words[arguments.request_word] = made.word();
-            call.invoke(words)
-        })
-    };
+    let Some((rewritten, goods)) = stage.finish() else { return forward() };
+    let start = || rewritten.start();
     let handler = arguments.comm.into();
     match signature.form {
         Form::Nonblocking => request.store(cargo::start(Arc::new(goods), handler, start)?),
         Form::Persistent => {
-            // In several calls, MPICH 4.0 copies a rank's own block when the request is made, and never again.
-            if abi().family == Family::Mpich {
+            if quirks::copies_own_block_at_init() {
                 cargo::load(&goods)?;
             }
             request.store(cargo::keep(Arc::new(goods), handler, start()?))
         }
-        Form::Blocking => cargo::around(&goods, || call.invoke(words))?,
+        Form::Blocking => cargo::around(&goods, || rewritten.run())?,
     }
     Ok(())
 }
@@ -90,6 +83,7 @@ pub fn contents(arguments: &Arguments) -> Result<Contents> {
     if arguments.comm.is_null() {
         return Ok(Default::default());
     }
+    let arguments = &arguments.measured()?;
     let (Arguments { send, receive, signature, .. }, comm) = (arguments, Communicator::of(arguments.comm)?);
     let Some(share) = share(arguments, &comm) else { return Ok(Default::default()) };
     let blocks =
@@ -159,8 +153,4 @@ fn share(arguments: &Arguments, comm: &Communicator) -> Option<Share> {
     let broken = (share.sent > 0 && arguments.send.has_null_array())
         || (share.received > 0 && arguments.receive.has_null_array());
     (!broken).then_some(share)
-}
-
-fn too_large() -> Error {
-    Error::new(Class::Count, "a count or displacement is too large for this MPI library's int")
 }

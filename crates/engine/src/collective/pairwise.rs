@@ -11,8 +11,8 @@ use crate::p2p::message::Role;
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Signature};
-use mpi::message::{Envelope, Mode, request_from};
-use mpi::{Data, Rank, Result, abi, pmpi};
+use mpi::message::{Envelope, Mode};
+use mpi::{Data, PMPI, Rank, Result, abi};
 
 /// Beyond this many ranks on several nodes, the library's own algorithms are likely to be better.
 const MOST_RANKS: usize = 64;
@@ -73,7 +73,7 @@ fn exchange(
     share: Share,
 ) -> Result<Option<()>> {
     let (Signature { pattern, shape, form, .. }, request) = (arguments.signature, arguments.request());
-    if form == Form::Persistent && !pmpi!(Barrier_init).exists() {
+    if form == Form::Persistent && !PMPI.Barrier_init.exists() {
         return Ok(None);
     }
     let sent = data_blocks(&arguments.send, share.sent)?;
@@ -98,7 +98,7 @@ fn exchange(
         Form::Nonblocking => request.store(group::start(members, user)?),
         Form::Persistent => {
             // Open MPI's Fortran bindings write into the request, so it has to be a collective's.
-            let handle = request_from(|made| pmpi!(Barrier_init(user, abi().info_null, made)))?;
+            let handle = user.barrier_init()?;
             group::init(members, user, handle, private).inspect_err(|_| _ = handle.free())?;
             request.store(handle);
         }

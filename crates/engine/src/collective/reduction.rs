@@ -1,18 +1,18 @@
 //! The general form of reductions. The library keeps the caller's datatype and operator, and works on host
 //! mirrors, so the result is its own and user operators can read their arguments.
 
+use super::Share;
 use super::stage::{Reflection, Stage};
-use super::{Share, too_large};
 use crate::route::{Mirror, policy};
 use crate::topology::Communicator;
-use mpi::collective::{Arguments, Form, Pattern, Shape};
+use mpi::collective::{Arguments, Form, Pattern, Rewritten, Shape};
 use mpi::{Rank, Result};
 
 pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, share: Share) -> Result<()> {
     let (Arguments { send, receive, signature, op, .. }, counts) = (arguments, arguments.send.counts);
     let (pattern, scatters) = (signature.pattern, signature.pattern == Pattern::ReduceScatter);
     let blocks = 0..if scatters { comm.size } else { 1 };
-    if blocks.clone().any(|block| counts.get(block) < 0) && !stage.narrowing {
+    if blocks.clone().any(|block| counts.get(block) < 0) && !stage.call.narrows() {
         return Ok(());
     }
     let total = blocks.clone().map(|block| counts.get(block)).fold(0, i64::saturating_add);
@@ -44,14 +44,14 @@ pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, shar
             continue;
         }
         let (store, mirror) = (buffer.size() / count as u64 * stored as u64, Mirror::new(buffer)?);
-        stage.set(side.words.0, mirror.address().0 as usize);
+        stage.call.set_address(side, mirror.address());
         stage.goods.mirrors.push(Reflection { mirror, load, store });
     }
     match signature.shape {
-        Shape::Even if stage.fits(own) => Ok(()),
-        Shape::Even => Err(too_large()),
-        _ if stage.narrowing || stage.is_used() => {
-            stage.set_numbers(send.words.1, blocks.map(|block| counts.get(block)), stage.wide)
+        Shape::Even if stage.call.fits(own) => Ok(()),
+        Shape::Even => Err(Rewritten::too_large()),
+        _ if stage.call.narrows() || stage.is_used() => {
+            stage.call.set_counts(send, blocks.map(|block| counts.get(block)))
         }
         _ => Ok(()),
     }

@@ -1,12 +1,11 @@
 //! Builds the call that the library is given in the general form, and what must be kept while it runs.
 
-use super::too_large;
 use crate::p2p::cargo::Cargo;
 use crate::route::{Buffer, Direction, Leg, Legs, Mirror, Staging, Survey};
 use formats::report::Via;
-use mpi::collective::{Arguments, Array, Words};
+use mpi::collective::{Arguments, Arrays, Rewritten};
 use mpi::datatype::OwnedType;
-use mpi::{Call, Datatype, Result, Status};
+use mpi::{Datatype, Status};
 
 /// Part of a buffer, and its place in a staging.
 pub struct Item {
@@ -31,69 +30,37 @@ pub struct Goods {
     pub mirrors: Vec<Reflection>,
     /// A buffer that the library uses in place.
     pub in_place: Vec<Buffer>,
-    arrays: Vec<Array>,
+    arrays: Arrays,
     datatypes: Vec<OwnedType>,
 }
 
-pub struct Stage {
+pub struct Stage<'a> {
     pub survey: Survey,
     pub goods: Goods,
-    /// The library takes 64-bit counts and displacements in this call.
-    pub wide: bool,
-    /// The application's are 64-bit, but the library's are not.
-    pub narrowing: bool,
-    words: Words,
-    changed: bool,
+    pub call: Rewritten<'a>,
 }
 
-impl Stage {
+impl<'a> Stage<'a> {
     #[inline]
-    pub fn new(call: &Call, arguments: &Arguments) -> Self {
-        let wide = call.takes_large_counts();
-        let narrowing = arguments.signature.large && !wide;
-        Self {
-            survey: Survey::default(),
-            goods: Goods::default(),
-            wide,
-            narrowing,
-            words: arguments.words,
-            changed: false,
-        }
-    }
-
-    pub fn set(&mut self, word: usize, value: usize) {
-        (self.words[word], self.changed) = (value, true);
-    }
-
-    pub fn set_array(&mut self, word: usize, array: Array) {
-        self.set(word, array.word());
-        self.goods.arrays.push(array);
-    }
-
-    pub fn set_numbers(&mut self, word: usize, numbers: impl Iterator<Item = i64>, wide: bool) -> Result<()> {
-        self.set_array(word, Array::numbers(numbers, wide).ok_or_else(too_large)?);
-        Ok(())
+    pub fn new(arguments: &Arguments<'a>) -> Self {
+        Self { survey: Survey::default(), goods: Goods::default(), call: Rewritten::new(arguments) }
     }
 
     pub fn keep(&mut self, datatype: OwnedType) -> Datatype {
-        let handle = datatype.0;
+        let handle = datatype.handle();
         self.goods.datatypes.push(datatype);
         handle
     }
 
-    /// Whether the library's count can hold this.
-    pub fn fits(&self, count: i64) -> bool {
-        self.wide || i32::try_from(count).is_ok()
-    }
-
     /// Whether we will see the call through, rather than hand it over.
     pub fn is_used(&self) -> bool {
-        self.changed || !self.goods.in_place.is_empty()
+        self.call.is_changed() || !self.goods.in_place.is_empty()
     }
 
     #[inline]
-    pub fn finish(self) -> Option<(Words, Goods)> {
-        self.is_used().then_some((self.words, self.goods))
+    pub fn finish(mut self) -> Option<(Rewritten<'a>, Goods)> {
+        self.goods.arrays = self.call.arrays();
+        self.is_used().then_some((self.call, self.goods))
     }
 }
 

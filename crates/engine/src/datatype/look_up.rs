@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::decoded::Type;
 use super::{decode, handles};
 use formats::report::{Counter, Range};
-use mpi::{Comm, Datatype, Result, abi};
+use mpi::{Argument, Comm, Datatype, Result, abi};
 
 /// Predefined types are never freed, so they can be found without a lock.
 static PREDEFINED: [OnceLock<Predefined>; 256] = [const { OnceLock::new() }; 256];
@@ -27,7 +27,7 @@ thread_local! {
 
 #[inline(always)]
 fn place(datatype: Datatype) -> usize {
-    datatype.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56
+    datatype.word().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56
 }
 
 #[inline(always)]

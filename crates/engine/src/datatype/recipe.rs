@@ -4,6 +4,8 @@ use std::ffi::c_int;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::decoded::Type;
 use mpi::Datatype;
 
@@ -18,15 +20,17 @@ pub struct Recipe {
     words: [u64; MOST_WORDS],
     /// Past `MOST_WORDS` if it doesn't fit.
     length: usize,
-    elements: usize,
+    /// Their serials will follow the combiner.
+    elements: SmallVec<[Datatype; 2]>,
 }
 
 impl Recipe {
     #[inline(always)]
     pub fn new(combiner: c_int, elements: impl ExactSizeIterator<Item = Datatype>) -> Self {
-        let mut recipe = Self { words: [0; MOST_WORDS], length: 1, elements: elements.len() };
+        let length = elements.len().saturating_add(1);
+        let elements = if length <= MOST_WORDS { elements.collect() } else { SmallVec::new() };
+        let mut recipe = Self { words: [0; MOST_WORDS], length, elements };
         recipe.words[0] = combiner as u64;
-        recipe.extend(elements.map(|element| element.0 as i64));
         recipe
     }
 
@@ -48,8 +52,8 @@ impl Recipe {
         mut serial_of: impl FnMut(Datatype) -> Option<Serial>,
     ) -> Option<&[u64]> {
         let words = self.words.get_mut(..self.length)?;
-        for word in &mut words[1..=self.elements] {
-            *word = serial_of(Datatype(*word as usize))?.0.get();
+        for (word, element) in words[1..].iter_mut().zip(&self.elements) {
+            *word = serial_of(*element)?.0.get();
         }
         Some(words)
     }

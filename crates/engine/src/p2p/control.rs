@@ -4,7 +4,7 @@ use super::operation::Cancellable;
 use super::table::{self, State, Table};
 use super::{burst, progress};
 use cpu::serial::MutexGuard;
-use mpi::{Argument, Call, Class, Error, Request, Result, abi, pmpi};
+use mpi::{Call, Class, Error, PMPI, Request, Result, abi};
 
 /// Locks the table once none of our threads has the request.
 fn lock_when_settled(handle: Request) -> MutexGuard<'static, Table> {
@@ -65,7 +65,7 @@ pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
     }
     let (handler, slot) = (table.get(*handle).map(|slot| slot.handler), table.remove(*handle));
     drop(table);
-    let Some((state, plan)) = slot else { return call.invoke([handle.word()]) };
+    let Some((state, plan)) = slot else { return handle.free_by(call) };
     let mut ours_to_free = plan.is_some();
     match state {
         State::Active(mut operation) => {
@@ -80,14 +80,14 @@ pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
         give_up(&plan.parts());
     }
     if ours_to_free {
-        return call.invoke([handle.word()]);
+        return handle.free_by(call);
     }
     *handle = abi().request_null;
     Ok(())
 }
 
 pub fn free_own(mut handle: Request) -> Result<()> {
-    free(&pmpi!(Request_free), &mut handle)
+    free(&PMPI.Request_free.call(), &mut handle)
 }
 
 /// Leaves the unfinished parts of a join to end by themselves.

@@ -6,7 +6,7 @@ use super::ticket::{self, Channel};
 use super::{burst, control, single};
 use crate::route::Buffer;
 use mpi::message::{self as library, Envelope, Mode, Target};
-use mpi::{Call, Data, Out, Request, Result, Statuses, pmpi};
+use mpi::{Call, Data, Out, PMPI, Request, Result, Statuses};
 
 const SEND: Role = Role::Send(Mode::Standard);
 
@@ -86,14 +86,15 @@ impl Exchange {
         let (receive, send) =
             (prepare(Message::find(Role::Receive, self.landing(), self.from)?)?, prepare(send)?);
         // The receive can't be taken back, so the library checks the send's arguments first.
-        library::start(&pmpi!(Send_init), send.as_ref().map_or(self.outgoing, Prepared::wire), to)?.free()?;
+        library::start(&PMPI.Send_init.call(), send.as_ref().map_or(self.outgoing, Prepared::wire), to)?
+            .free()?;
         let start = |prepared: Option<Prepared>, call: Call, data, target| match prepared {
             Some(prepared) => prepared.start(&call, target, comm),
             None => library::start(&call, data, target),
         };
-        let receive = start(receive, pmpi!(Irecv), self.landing(), from)?;
-        let send =
-            start(send, pmpi!(Isend), self.outgoing, to).inspect_err(|_| _ = control::free_own(receive))?;
+        let receive = start(receive, PMPI.Irecv.call(), self.landing(), from)?;
+        let send = start(send, PMPI.Isend.call(), self.outgoing, to)
+            .inspect_err(|_| _ = control::free_own(receive))?;
         table::track(State::Joined(Join { parts: vec![receive, send], private: false }), comm.into())
     }
 }

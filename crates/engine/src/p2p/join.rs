@@ -4,7 +4,7 @@ use super::complete::Completion;
 use super::operation::{Cancellable, Outcome};
 use super::table::{self, Slot, State};
 use mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use mpi::{Error, Request, Status, Statuses, shield};
+use mpi::{Error, Request, Status, Statuses, world_handler};
 
 /// Completes all these requests, or none. The outcome has the first one's status, and the first error.
 pub fn complete(
@@ -15,7 +15,7 @@ pub fn complete(
 ) -> Option<Outcome> {
     Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
         let completion = Completion { collective, ..Completion::own(name, Quorum::All, manner) };
-        let (progress, error) = shield::around(|| {
+        let (progress, error) = world_handler::suspended(|| {
             let Report { code, progress } = Requests::lend(parts, |array| completion.run(array, statuses));
             (progress, statuses.first_error(code, parts.len()))
         });

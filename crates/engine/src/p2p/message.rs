@@ -11,7 +11,7 @@ use crate::topology::Communicator;
 use formats::report;
 use layout::{Bytes, Layout};
 use mpi::message::{self as library, Envelope, Mode, Target};
-use mpi::{Call, Comm, Data, Request, Result, Status, Statuses, abi, pmpi};
+use mpi::{Call, Comm, Data, PMPI, Request, Result, Status, Statuses, abi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -22,17 +22,17 @@ pub enum Role {
 impl Role {
     pub fn nonblocking_call(self) -> Call {
         match self {
-            Self::Send(Mode::Standard) => pmpi!(Isend),
-            Self::Send(Mode::Buffered) => pmpi!(Ibsend),
-            Self::Send(Mode::Synchronous) => pmpi!(Issend),
-            Self::Send(Mode::Ready) => pmpi!(Irsend),
-            Self::Receive => pmpi!(Irecv),
+            Self::Send(Mode::Standard) => PMPI.Isend.call(),
+            Self::Send(Mode::Buffered) => PMPI.Ibsend.call(),
+            Self::Send(Mode::Synchronous) => PMPI.Issend.call(),
+            Self::Send(Mode::Ready) => PMPI.Irsend.call(),
+            Self::Receive => PMPI.Irecv.call(),
         }
     }
 
     /// For a receive or a standard send.
     pub fn persistent_call(self) -> Call {
-        if self == Self::Receive { pmpi!(Recv_init) } else { pmpi!(Send_init) }
+        if self == Self::Receive { PMPI.Recv_init.call() } else { PMPI.Send_init.call() }
     }
 }
 

@@ -10,8 +10,8 @@ use super::persistent::Plan;
 use super::table;
 use crate::route::{Buffer, Direction, Leg, Legs, Staging, Survey, carry};
 use layout::Bytes;
-use mpi::message::{Envelope, request_from};
-use mpi::{Argument, Call, Comm, Data, Error, Info, Out, Request, Result, Status};
+use mpi::message::{Envelope, init_partitioned, request_from};
+use mpi::{Call, Comm, Data, Error, Info, Out, Request, Result, Status};
 
 pub struct Partitions {
     buffer: Buffer,
@@ -31,22 +31,16 @@ pub fn init(
     (envelope, info): (Envelope, Info),
     request: Out<Request>,
 ) -> Result<()> {
-    let invoke = |Data { address, count, datatype }, request: usize| {
-        let Envelope { peer, tag, comm } = envelope;
-        let buffer = [address.word(), partitions.word(), count.word(), datatype.word()];
-        call.invoke_slice(
-            &[&buffer[..], &[peer.word(), tag.word(), comm.word(), info.word(), request]].concat(),
-        )
-    };
     let whole = Data { count: data.count.max(0).saturating_mul(partitions.into()), ..data };
     let ours = call.exists() && !envelope.is_void() && !request.is_null();
     let find =
         if ours && Survey::is_uneven(whole, envelope.comm)? { Buffer::anywhere } else { Buffer::on_device };
     let Some(buffer) = ours.then(|| find(whole, envelope.comm)).transpose()?.flatten() else {
-        return invoke(data, request.word());
+        return init_partitioned(call, (partitions, data), (envelope, info), request);
     };
     let (staging, bytes, comm) = (buffer.host_staging()?, buffer.size() / partitions as u64, envelope.comm);
-    let handle = request_from(|request| invoke(Data::bytes(staging.address(), bytes), request.word()))?;
+    let staged = (partitions, Data::bytes(staging.address(), bytes));
+    let handle = request_from(|request| init_partitioned(call, staged, (envelope, info), request))?;
     let received = if direction == Direction::Unpack { partitions } else { 0 };
     let awaited = (0..received).map(|_| Mutex::new(false)).collect();
     let plan = Plan::Partitioned(Arc::new(Partitions { buffer, staging, bytes, awaited, comm }));

@@ -10,7 +10,7 @@ use super::operation::{Load, Operation};
 use super::progress;
 use super::table::{self, Id, Slot, State};
 use crate::route::direct;
-use mpi::abi::Family;
+use mpi::quirks;
 use mpi::request::{Manner, Progress, Quorum, Report, Requests};
 use mpi::{Code, Handler, Statuses, abi};
 use node::Activity;
@@ -59,7 +59,7 @@ pub fn advance(completion: &Completion, requests: Requests, statuses: Statuses) 
     if polling.receives.is_empty() && polling.sends.is_empty() {
         return None;
     }
-    if completion.is_applications_array_call() && abi().family != Family::OpenMpi {
+    if completion.is_applications_array_call() && quirks::raises_array_errors_elsewhere() {
         polling.receives.iter().for_each(|(_, operation)| operation.note_array_call());
     }
     let linger = if completion.collective { LINGER_IN_COLLECTIVE } else { LINGER };
@@ -128,7 +128,7 @@ fn any_is_done(requests: Requests) -> bool {
 
 /// MPICH advances a file's request only when that very request is tested.
 pub fn advance_files(requests: Requests) {
-    for handle in requests.iter().filter(|_| abi().family != Family::OpenMpi) {
+    for handle in requests.iter().filter(|_| quirks::advances_file_requests_only_when_tested()) {
         let of_file = |slot: &&mut Slot| matches!(slot.handler, Handler::File(_));
         let Some(mut operation) =
             table::lock().get(handle).filter(of_file).and_then(|slot| slot.claim(|_| true))

@@ -9,7 +9,7 @@ use super::message::{Message, Role};
 use super::ticket::{self, Channel};
 use super::{progress, single};
 use mpi::message::{self as library, Envelope, Target};
-use mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, abi};
+use mpi::{Call, Comm, Data, Out, PMPI, Request, Result, Status, Statuses, abi};
 use node::Ticket;
 
 /// What `MPI_Mrecv` needs to know, and is not told.
@@ -24,15 +24,15 @@ static ORIGINS: LazyLock<Mutex<FxHashMap<mpi::Message, Origin>>> = LazyLock::new
 
 /// The arguments of any of the four probes.
 #[derive(Clone, Copy)]
-pub struct Probe {
+pub struct Probe<'a> {
     pub envelope: Envelope,
     /// `None` in the blocking forms.
-    pub flag: Option<Out<i32>>,
+    pub flag: Option<Out<'a, i32>>,
     /// `None` in those that match nothing.
-    pub message: Option<Out<mpi::Message>>,
+    pub message: Option<Out<'a, mpi::Message>>,
 }
 
-impl Probe {
+impl Probe<'_> {
     pub fn run(self, call: &Call, status: Statuses) -> Result<()> {
         let Self { envelope, flag, message } = self;
         let channel = Channel::from(envelope)?.filter(|_| !status.is_invalid());
@@ -90,7 +90,7 @@ fn take_ticket(data: Data, matched: Out<mpi::Message>, origin: Origin) -> Result
         return Ok(None);
     };
     let request = single::track_ticket(data, origin.envelope.comm, status, ticket)?;
-    library::post(&mpi::pmpi!(Mrecv), Data::bytes(0, 0), Target::Matched(matched), Statuses::ignored())?;
+    library::post(&PMPI.Mrecv.call(), Data::bytes(0, 0), Target::Matched(matched), Statuses::ignored())?;
     Ok(Some(request))
 }
 

@@ -7,10 +7,9 @@ use super::operation::{Load, Operation, Watched};
 use super::table::{self, State};
 use super::ticket::{self, Channel};
 use crate::route::{Parcel, Survey, direct};
-use cpu::serial;
 use mpi::message::{self as library, Envelope, Mode, Target};
 use mpi::request::{Manner, Quorum, Requests};
-use mpi::{Call, Comm, Data, Out, Request, Result, Status, Statuses, abi, pmpi, shield};
+use mpi::{Call, Comm, Data, Out, PMPI, Request, Result, Status, Statuses, abi, world_handler};
 use node::Ticket;
 
 #[inline]
@@ -18,11 +17,11 @@ pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<(
     burst::close_before(envelope);
     let target = Target::Envelope(envelope);
     let Some(message) = Message::on_device(Role::Send(mode), data, envelope)? else {
-        return ticket::count_if_empty(data, envelope).and_then(|()| library::post(call, data, target, 0));
+        return ticket::count_if_empty(data, envelope).and_then(|()| library::post(call, data, target, ()));
     };
     let (bytes, prepared) = (message.buffer.size(), message.stage()?.packed()?);
     if !prepared.is_polled() {
-        return library::post(call, prepared.wire(), target, 0);
+        return library::post(call, prepared.wire(), target, ());
     }
     library::announce(call, bytes, envelope, false);
     start_and_wait(call, prepared, envelope, Statuses::ignored())
@@ -32,7 +31,7 @@ pub fn send(call: &Call, mode: Mode, data: Data, envelope: Envelope) -> Result<(
 /// afterwards. Not if another thread could judge a later one first, nor if a peer needs this rank meanwhile.
 #[inline]
 pub fn may_block() -> bool {
-    !serial::is_threaded() && !ticket::may_be_awaited() && !direct::has_unready()
+    !mpi::is_threaded() && !ticket::may_be_awaited() && !direct::has_unready()
 }
 
 #[inline]
@@ -42,7 +41,7 @@ pub fn receive(call: &Call, data: Data, envelope: Envelope, status: Statuses) ->
         _ if status.is_invalid() => None,
         true => Message::on_device(Role::Receive, data, envelope)?,
         false => match to_watch(data, envelope)?.filter(|_| !call.has_profiler()) {
-            Some(channel) => return wait(call, watch(&pmpi!(Irecv), data, envelope, channel)?, status),
+            Some(channel) => return wait(call, watch(&PMPI.Irecv.call(), data, envelope, channel)?, status),
             None => Message::find(Role::Receive, data, envelope)?,
         },
     };
@@ -108,7 +107,7 @@ pub fn wait(call: &Call, request: Request, status: Statuses) -> Result<()> {
     let completion = Completion::own(call.name(), Quorum::One, Manner::Wait);
     let complete =
         || ((), Requests::lend(&mut [request], |array| completion.run(array, status)).code.check().err());
-    shield::around(complete).1.map_or(Ok(()), Err)
+    world_handler::suspended(complete).1.map_or(Ok(()), Err)
 }
 
 /// The channel of a receive that a ticket could match, if it is known without its layout to be the library's

@@ -12,10 +12,10 @@ use crate::datatype;
 use crate::route::Buffer;
 use crate::route::direct::Outgoing;
 use crate::topology::Communicator;
-use cpu::serial::is_threaded;
 use formats::report::Via;
+use mpi::is_threaded;
 use mpi::message::{self as library, Envelope, Mode, Target};
-use mpi::{Call, Comm, Data, Request, Result, Status, abi, pmpi};
+use mpi::{Call, Comm, Data, PMPI, Request, Result, Status, abi};
 use node::inbox::{Empty, Inbox, Receive};
 use node::{Key, Place, Ticket};
 
@@ -107,7 +107,7 @@ impl Channel {
         }
         Via::Direct.count(|| outgoing.buffer().size());
         let (data, target) = (Data::bytes(0, 0), Target::Envelope(envelope));
-        let own = if outgoing.is_synchronous() { pmpi!(Issend) } else { pmpi!(Isend) };
+        let own = if outgoing.is_synchronous() { PMPI.Issend.call() } else { PMPI.Isend.call() };
         library::announce(call, outgoing.buffer().size(), envelope, true);
         library::start(&own, data, target).map(Some).inspect_err(|_| outgoing.entry().withdraw())
     }

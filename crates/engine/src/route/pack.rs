@@ -10,17 +10,11 @@ use super::{Direction, Leg, Mirror, carry, model, policy};
 use crate::datatype;
 use formats::report::{self, Via};
 use layout::{Bytes, Layout, Transfer, View};
+pub use mpi::pack::Format;
 use mpi::{Address, Argument, Call, Class, Comm, Data, Error, Result, abi};
 
 /// From this size on, the driver's own copy to pageable memory beats a detour through a pinned slab.
 const DRIVER_COPIES: Bytes = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub enum Format {
-    Native(Comm),
-    /// With the name of the representation.
-    External(Address),
-}
 
 /// The arguments of one call.
 #[derive(Clone, Copy)]
@@ -154,18 +148,7 @@ impl Packing {
 
     #[inline(never)]
     fn by_library(self, call: &Call, position: &mut i64) -> Result<()> {
-        let (packed, size, position) = (self.packed.word(), self.size.word(), position.word());
-        self.data.fitted(call, |[address, count, datatype]| {
-            let words = match self.direction {
-                Direction::Pack => [address, count, datatype, packed, size, position],
-                Direction::Unpack => [packed, size, position, address, count, datatype],
-            };
-            let ([a, b, c, d, e, f], format) = (words, self.format);
-            call.invoke(match format {
-                Format::Native(comm) => [a, b, c, d, e, f, comm.word()],
-                Format::External(name) => [name.word(), a, b, c, d, e, f],
-            })
-        })
+        mpi::pack::by_library(call, self.format, self.data, (self.packed, self.size), position)
     }
 
     /// Has the library work on host copies: to convert, or to treat a short buffer in its own way. Open

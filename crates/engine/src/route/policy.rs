@@ -90,7 +90,7 @@ pub fn settle() -> Vec<String> {
         cuda_aware,
         host,
         host_pack: host && !config.no_pack,
-        stages_uneven: mpi::is_older_mpich(),
+        stages_uneven: mpi::quirks::truncates_bytes_into_uneven_types(),
         datatype: if refused { Preference::Auto } else { config.datatype },
         contiguous: config.contiguous,
         leave_pack: if_aware(config.no_pack, "TEMPI_NO_PACK"),

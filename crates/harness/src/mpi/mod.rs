@@ -14,7 +14,7 @@ use super::launcher;
 use anyhow::{Context, Result, ensure};
 use calls::Calls;
 use libloading::os::unix::Library;
-use mpi::abi::{Abi, Handle};
+use mpi::abi::{Abi, Family, Handle};
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
@@ -28,7 +28,7 @@ pub struct Mpi {
     pub cuda_aware: bool,
     /// How long `MPI_Init` took on this rank.
     pub init_time: Duration,
-    abi: Abi,
+    abi: &'static Abi,
     calls: Calls,
     library_calls: Calls,
     _library: Library,
@@ -55,7 +55,7 @@ impl Mpi {
         let process = Library::this();
         // SAFETY: `address_of` looks symbols up by name, and `library` stays loaded.
         let (abi, calls, library_calls) = unsafe {
-            let abi = Abi::detect(|name| address_of(&process, name.to_bytes()))
+            let abi = mpi::detect()
                 .with_context(|| format!("{} has no ABI that we know", library_path.display()))?;
             (
                 abi,
@@ -104,7 +104,7 @@ impl Mpi {
         Ok(name.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" "))
     }
 
-    pub fn family(&self) -> mpi::abi::Family {
+    pub fn family(&self) -> Family {
         self.abi.family
     }
 
@@ -156,12 +156,14 @@ struct HandleArray {
 
 impl HandleArray {
     fn new(abi: &Abi, handles: impl ExactSizeIterator<Item = impl Handle>) -> Self {
+        let handle_size = if abi.family == Family::Mpich { size_of::<c_int>() } else { size_of::<usize>() };
         let mut words = vec![0; handles.len()];
-        for (index, handle) in handles.enumerate().take(words.len()) {
-            // SAFETY: no handle is wider than a word, and the index is in range.
-            unsafe { abi.write(words.as_mut_ptr().cast(), index, handle) };
+        for (place, handle) in
+            bytemuck::cast_slice_mut::<_, u8>(&mut words).chunks_mut(handle_size).zip(handles)
+        {
+            place.copy_from_slice(&handle.bits().to_le_bytes()[..handle_size]);
         }
-        Self { words, handle_size: abi.handle_size() }
+        Self { words, handle_size }
     }
 
     fn len(&self) -> usize {

@@ -11,7 +11,6 @@ use super::outbox::{self, Room};
 use super::{CLOSED, mailbox, source};
 use crate::route::model::Offer;
 use crate::route::{Buffer, Leg, Staging};
-use cpu::serial;
 use formats::report::{Counter, Via};
 use layout::{Bytes, Layout};
 use mpi::{Error, Result};
@@ -40,7 +39,7 @@ pub(super) struct Poster(Option<ThreadId>);
 impl Poster {
     #[inline]
     pub fn current() -> Self {
-        Self(serial::is_threaded().then(|| thread::current().id()))
+        Self(mpi::is_threaded().then(|| thread::current().id()))
     }
 }
 

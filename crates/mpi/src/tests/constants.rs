@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use std::fmt::Write;
 use std::sync::Mutex;
 
-use super::abi::{Abi, Family};
-use super::topology::fixed_unweighted;
+use super::compilers;
+use crate::abi::{Abi, Family, Request};
 use headers::run_c;
 
 /// Prints `name value` for each constant, and for each of Open MPI's objects that `Abi` looks up.
@@ -51,7 +51,7 @@ fn listing() -> String {
 
 #[test]
 fn constants_are_those_of_mpi_h() {
-    for mpicc in std::env::var("TEST_MPICCS").unwrap_or("mpicc.openmpi:mpicc.mpich".into()).split(':') {
+    for mpicc in compilers() {
         // conda-forge's wrappers leave the program to find the library.
         let folder = mpicc
             .rsplit_once("/bin/")
@@ -65,8 +65,8 @@ fn constants_are_those_of_mpi_h() {
         let status = abi.status;
         let layout =
             [("size", status.size), ("source", status.source), ("tag", status.tag), ("error", status.error)];
-        let widths = [("handle", abi.handle_size()), ("wide", 1)];
-        let unweighted = fixed_unweighted(family).map(|address| ("unweighted", address));
+        let widths = [("handle", if abi.is_narrow::<Request>() { 4 } else { 8 }), ("wide", 1)];
+        let unweighted = family.fixed_unweighted().map(|address| ("unweighted", address));
         for (name, ours) in abi.constants().into_iter().chain(layout).chain(widths).chain(unweighted) {
             // C extends the sign of an `int` handle, where we extend zeros.
             let same =
