@@ -1,7 +1,7 @@
 //! Caches a Rust value on an MPI handle, for as long as the handle lives.
 //!
 //! A communicator's value is dropped when the application frees the handle, and not by a callback: see
-//! [`quirks::needs_delete_callback`].
+//! `quirks::needs_delete_callback`.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
@@ -185,8 +185,8 @@ pub fn at_finalize(last: fn()) -> Result<()> {
     unsafe {
         Comm::create_key(run as *const (), &mut key, null_mut())?;
         abi().comm_self.set(key, last as *mut c_void)?;
+        PMPI.Comm_free_keyval(&mut key)
     }
-    PMPI.Comm_free_keyval(&mut key)
 }
 
 extern "C" fn keep() -> c_int {

@@ -6,8 +6,9 @@ use bytemuck::Pod;
 
 use crate::abi::abi;
 use crate::argument::length;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::handle::{Address, Comm, Errhandler, Group, Info, Rank, Request};
+use crate::message::request_from;
 use crate::table::{PMPI, Table};
 
 const ROOT: Rank = Rank(0);
@@ -93,9 +94,7 @@ impl Comm {
 
     /// `MPI_Barrier_init`, which a library from before MPI 4.0 may lack.
     pub fn barrier_init(self) -> Result<Request> {
-        let mut request = Request::default();
-        PMPI.Barrier_init(self, abi().info_null, &mut request)?;
-        if request == Request::default() { Err(Error::Raised(Code::SUCCESS)) } else { Ok(request) }
+        request_from(|made| PMPI.Barrier_init(self, abi().info_null, made))
     }
 
     pub fn return_errors(self) -> Result<()> {

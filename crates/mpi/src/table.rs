@@ -1,8 +1,8 @@
 //! Every MPI call that we make for ourselves or in our programs, with its C types. A test holds each row
 //! against the real `mpi.h`.
 //!
-//! A row is `safe` unless it takes an array, a callback or memory of no stated type, whose size the caller must
-//! see to. `PMPI.Isend(...)` makes a call, and `PMPI.Isend.call()` is the [`Call`](crate::Call) for a wrapper.
+//! A row is `unsafe` if its types can't vouch for its arguments: an array, a callback or an attribute.
+//! `PMPI.Isend(...)` makes a call, and `PMPI.Isend.call()` is the [`Call`](crate::Call) for a wrapper.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
@@ -55,7 +55,8 @@ macro_rules! table {
     };
     (@unsafe $name:ident($($parameter:ident: $type:ty),*)) => {
         /// # Safety
-        /// Each pointer must be to as much as the standard says that the call reads or writes.
+        /// Each pointer must be to as much as the standard says that the call reads or writes, and each
+        /// attribute key must be the caller's own.
         #[inline(always)]
         pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<()> {
             table!(@call self.$name, $($parameter),*)
@@ -80,7 +81,6 @@ table! {
     safe Query_thread(level: &mut c_int);
     unsafe Get_library_version(text: *mut c_char, length: &mut c_int);
     safe GPU_query_support(kind: c_int, supported: &mut c_int);
-    safe Request_get_status(request: Request, flag: &mut c_int, status: Statuses);
 
     safe Send(buffer: Address, count: c_int, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm);
     safe Recv(buffer: Address, count: c_int, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, status: Statuses);
@@ -109,6 +109,7 @@ table! {
     safe Request_free(request: &mut Request);
     safe Wait(request: &mut Request, status: Statuses);
     safe Test(request: &mut Request, flag: &mut c_int, status: Statuses);
+    safe Request_get_status(request: Request, flag: &mut c_int, status: Statuses);
     unsafe Waitany(count: c_int, requests: Requests, index: &mut c_int, status: Statuses);
     unsafe Testany(count: c_int, requests: Requests, index: &mut c_int, flag: &mut c_int, status: Statuses);
     unsafe Request_get_status_any(count: c_int, requests: Requests, index: &mut c_int, flag: &mut c_int, status: Statuses);
@@ -247,7 +248,7 @@ table! {
     safe Info_free(info: &mut Info);
 
     unsafe Comm_create_keyval(copy: Function, delete: Function, key: &mut c_int, state: *mut c_void);
-    safe Comm_free_keyval(key: &mut c_int);
+    unsafe Comm_free_keyval(key: &mut c_int);
     unsafe Comm_set_attr(comm: Comm, key: c_int, value: *mut c_void);
     unsafe Comm_get_attr(comm: Comm, key: c_int, value: *mut c_void, flag: &mut c_int);
     unsafe Type_create_keyval(copy: Function, delete: Function, key: &mut c_int, state: *mut c_void);

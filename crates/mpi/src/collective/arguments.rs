@@ -64,6 +64,8 @@ pub(super) struct Original {
     pub call: Call,
     pub signature: Signature,
     pub words: Words,
+    /// The word that holds the request's address, in the forms that have one.
+    pub request: Option<usize>,
     /// The items in each side's arrays, once they are known.
     pub blocks: Option<[usize; 2]>,
 }
@@ -84,7 +86,7 @@ pub(super) struct Positions {
     op: Option<usize>,
     root: Option<usize>,
     comm: Option<usize>,
-    pub request: Option<usize>,
+    request: Option<usize>,
 }
 
 impl Pattern {
@@ -168,7 +170,7 @@ impl Signature {
             op: at.op.map(|place| abi.normalise(Op(words[place]))),
             root: at.root.map(|place| Rank(words[place] as c_int)),
             comm: at.comm.map_or(abi.comm_world, |place| abi.normalise(Comm(words[place]))),
-            original: Original { call: *call, signature: self, words, blocks: None },
+            original: Original { call: *call, signature: self, words, request: at.request, blocks: None },
         }
     }
 }
@@ -184,7 +186,7 @@ impl<'a> Arguments<'a> {
     /// Null in the blocking form.
     #[inline]
     pub fn request(&self) -> Out<'a, Request> {
-        let word = self.original.signature.positions().request.map_or(0, |place| self.original.words[place]);
+        let word = self.original.request.map_or(0, |place| self.original.words[place]);
         // SAFETY: the pointer is the application's.
         unsafe { Out::at(word) }
     }
@@ -193,9 +195,13 @@ impl<'a> Arguments<'a> {
     #[inline]
     pub fn measured(&self) -> Result<Self> {
         let Original { call, signature, words, .. } = self.original;
+        if signature.shape == Shape::Even {
+            return Ok(self.clone());
+        }
+        // The public fields may have been changed.
         // SAFETY: as when `self` was parsed.
         let mut fresh = unsafe { signature.parse(&call, words) };
-        if signature.shape != Shape::Even && !fresh.comm.is_null() {
+        if !fresh.comm.is_null() {
             let blocks = fresh.count_blocks()?;
             // SAFETY: these are the lengths that the standard requires.
             unsafe {

@@ -106,9 +106,9 @@ impl<'a> Rewritten<'a> {
 
     /// Makes a nonblocking or persistent call. The application's request is left alone.
     pub fn start(&self) -> Result<Request> {
-        let Original { call, signature, mut words, .. } = self.call;
+        let Original { call, mut words, request, .. } = self.call;
         request_from(|made| {
-            words[signature.positions().request.expect("the call has a request")] = made.word();
+            words[request.expect("the call has a request")] = made.word();
             // SAFETY: as in `run`.
             unsafe { call.invoke(words) }
         })

@@ -63,11 +63,16 @@ fn declarations(mpicc: &str) -> BTreeMap<String, Vec<Parameter>> {
     std::fs::write(&file, "#include <mpi.h>\n#ifdef OPEN_MPI\n#include <mpi-ext.h>\n#endif\n").unwrap();
     let header = headers::succeed(Command::new(mpicc).args(["-E", "-P"]).arg(file));
     let declaration = |text: &str| {
-        let (name, rest) = text.strip_prefix("X_").or(text.strip_prefix('_'))?.split_once('(')?;
+        let (name, rest) = text.split_once('(')?;
         let parameters = rest.split_once(')')?.0.split(',').filter(|parameter| parameter.trim() != "void");
         Some((name.trim().to_owned(), parameters.map(Parameter::parse).collect()))
     };
-    header.split(" PMPI").skip(1).filter_map(declaration).collect()
+    // The standard's name comes last, and so replaces an extension's.
+    [" PMPIX_", " PMPI_"]
+        .into_iter()
+        .flat_map(|prefix| header.split(prefix).skip(1))
+        .filter_map(declaration)
+        .collect()
 }
 
 #[test]
@@ -96,7 +101,7 @@ fn safe_rows_take_no_raw_pointer() {
     let is_raw =
         |rust: &&str| rust.starts_with('*') || ["Ints", "Datatypes", "Requests", "Function"].contains(rust);
     for (name, safety, types) in ROWS {
-        assert_eq!(*safety == "unsafe", types.iter().any(is_raw), "MPI_{name}");
+        assert!(*safety == "unsafe" || !types.iter().any(is_raw), "MPI_{name}");
     }
 }
 
