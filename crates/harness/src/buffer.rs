@@ -161,6 +161,11 @@ impl Place<'_> {
         self.buffer.base.wrapping_add(MARGIN + self.offset)
     }
 
+    #[inline]
+    pub(crate) fn address(self) -> mpi::Address {
+        mpi::Address(self.pointer().expose_provenance() as u64)
+    }
+
     pub fn host_pointer(self) -> *mut u8 {
         assert!(!matches!(self.buffer.allocation, Allocation::Device(_)));
         self.pointer()

@@ -2,9 +2,8 @@
 
 use super::local::{self, LocalRank};
 use anyhow::{Context, Result, bail};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use std::path::{Path, PathBuf};
-use std::{env, fs, iter};
+use std::{env, fs, io, iter};
 
 const OVERRIDE: &str = "TEMPI_MPI_LIBRARY";
 const OPEN_MPI: &[&str] = &["libmpi.so.40"];
@@ -12,7 +11,7 @@ const MPICH: &[&str] = &["libmpich.so.12", "libmpi.so.12", "libmpi_abi.so.1"];
 const LAUNCHERS: &[&str] = &["mpirun", "mpiexec", "orte", "prte", "hydra_"];
 
 /// Loads the library into the global scope, behind any preload, and says which file it took.
-pub fn load_mpi() -> Result<(Library, PathBuf)> {
+pub fn load_mpi() -> Result<PathBuf> {
     if let Some(path) = env::var_os(OVERRIDE) {
         return open(path.into()).with_context(|| format!("cannot load {OVERRIDE}"));
     }
@@ -36,9 +35,8 @@ pub fn local_rank() -> usize {
     if local::is_bound() { 0 } else { LocalRank::find().map_or(0, |local| local.rank) }
 }
 
-fn open(path: PathBuf) -> Result<(Library, PathBuf), libloading::Error> {
-    // SAFETY: an MPI library's constructors have no preconditions.
-    Ok((unsafe { Library::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) }?, path))
+fn open(path: PathBuf) -> io::Result<PathBuf> {
+    mpi::program::load(&path).map(|()| path)
 }
 
 fn library_names(launcher: Option<&Path>) -> Vec<&'static str> {

@@ -48,7 +48,8 @@ pub fn differ(there: &str, here: &str) -> bool {
     !there.trim().is_empty() && !tidy(there).eq_ignore_ascii_case(here)
 }
 
-fn mpi_name(version: &str) -> String {
+/// Such as `MPICH 4.0.2`, from the text of `MPI_Get_library_version`.
+pub fn mpi_name(version: &str) -> String {
     tidy(&version.split([',', '\n']).next().unwrap_or_default().replace("Version:", ""))
 }
 

@@ -2,12 +2,13 @@
 
 pub use formats::way::Way;
 
-use super::{Message, Mpi};
+use super::types::Message;
+use super::world::Mpi;
 use crate::floor::Direction;
 use crate::preload;
 use anyhow::{Context, Result, ensure};
 use libloading::os::unix::Library;
-use mpi::abi::Datatype;
+use mpi::{Address, Datatype};
 use std::env;
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
@@ -16,8 +17,8 @@ use std::os::unix::process::CommandExt;
 pub struct Tuning {
     ranks_on_node: extern "C" fn() -> usize,
     force: extern "C" fn(u8) -> bool,
-    carry: unsafe extern "C" fn(*mut u8, c_int, Datatype, u8, bool) -> bool,
-    decide: unsafe extern "C" fn(*mut u8, c_int, Datatype, bool, usize) -> bool,
+    carry: unsafe extern "C" fn(Address, c_int, Datatype, u8, bool) -> bool,
+    decide: unsafe extern "C" fn(Address, c_int, Datatype, bool, usize) -> bool,
 }
 
 impl Tuning {
