@@ -27,7 +27,10 @@ static void check_halo(bool persistent) {
             persistent ? MPI_Start(&sends[i])
                        : MPI_Isend(grid.at, 1, cells[i], i % 3 ? peer : rank, i, WORLD, &sends[i]);
         }
-        // After these two, all tickets are in and all entries are ready.
+        // After these, all tickets are in and all entries are ready. A test only polls the marker.
+        if (!control_run()) {
+            CU(cuCtxSynchronize);
+        }
         MPI_Test(&sends[0], &(int){0}, MPI_STATUS_IGNORE);
         meet();
         for (int i = 0; i < NEIGHBOURS; i++) {

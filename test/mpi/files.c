@@ -43,11 +43,7 @@ typedef struct {
 static Files files_open(int mode) {
     Files files;
     for (int i = OURS; i <= REFERENCE; i++) {
-        snprintf(files.paths[i], sizeof files.paths[i], "%s/tempi-test-XXXXXX", getenv("TMPDIR") ?: "/tmp");
-        if (rank == 0) {
-            CHECK_EQ(close(mkstemp(files.paths[i])), 0);
-        }
-        MPI_Bcast(files.paths[i], sizeof files.paths[i], MPI_CHAR, 0, WORLD);
+        temporary_file(files.paths[i]);
         CHECK_EQ(MPI_File_open(WORLD, files.paths[i], mode, MPI_INFO_NULL, &files.handles[i]), MPI_SUCCESS);
     }
     return files;

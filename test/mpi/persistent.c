@@ -212,3 +212,62 @@ CASE(get_status_of_arrays) {
 }
 
 CASE(get_status_of_arrays_in_host_memory) { check_get_status_arrays(HOST, 0); }
+
+typedef enum { NO_ITEMS, EMPTY_TYPE, NULL_PROCESS, SOMETHING, PAYLOADS } Payload;
+
+static MPI_Datatype type_for(Payload payload) { return strided(payload == EMPTY_TYPE ? 0 : 8, 1); }
+
+// The program goes on allocating, so that what was freed gets other contents.
+static void reuse_freed_memory(MPI_Datatype *newcomer) {
+    void *blocks[8 * 128];
+    for (int i = 0; i < LENGTH(blocks); i++) {
+        size_t bytes = 16 + i / 8 * 16;
+        explicit_bzero(blocks[i] = malloc(bytes), bytes);
+    }
+    for (int i = 0; i < LENGTH(blocks); i++) {
+        free(blocks[i]);
+    }
+    *newcomer = ragged(9, 30, 1);
+}
+
+static void check_with_its_type_freed(Kind kind, Payload payload, Mode mode) {
+    __typeof__(MPI_Send_init) *inits[] = {MPI_Send_init, MPI_Bsend_init, MPI_Ssend_init, MPI_Rsend_init};
+    int count = payload != NO_ITEMS, other = payload == NULL_PROCESS ? MPI_PROC_NULL : peer;
+    MPI_Datatype kept = type_for(payload), freed[] = {type_for(payload), type_for(payload)}, newcomers[2];
+    Data out = data_new(kind, count, kept, rank), in = data_new(kind, count, kept, 9);
+    MPI_Request receive, send;
+    MPI_Recv_init(in.at, count, freed[0], other, 0, WORLD, &receive);
+    inits[mode](out.at, count, freed[1], other, 0, WORLD, &send);
+    for (int i = 0; i < 2; i++) {
+        MPI_Type_free(&freed[i]);
+        reuse_freed_memory(&newcomers[i]);
+    }
+    for (int round = 0; round < 2; round++) {
+        MPI_Status status;
+        round ? MPI_Startall(1, &receive) : MPI_Start(&receive);
+        MPI_Barrier(WORLD);
+        round ? MPI_Startall(1, &send) : MPI_Start(&send);
+        MPI_Wait(&receive, &status);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+        if (payload != NULL_PROCESS) {
+            CHECK_STATUS(status, peer, 0, bytes_of(count, kept), MPI_BYTE);
+        }
+    }
+    MPI_Request_free(&receive);
+    MPI_Request_free(&send);
+    FINISH(out);
+    payload == SOMETHING ? FINISH_RECEIVED(in, peer) : FINISH(in);
+    MPI_Type_free(&kept);
+    MPI_Type_free(&newcomers[0]);
+    MPI_Type_free(&newcomers[1]);
+}
+
+CASE(type_freed_before_the_start) {
+    need_send_buffer();
+    for (int turn = 0; turn < 2 * PAYLOADS * 4; turn++) {
+        Kind kind = turn % 2 ? DEVICE : HOST;
+        describe("%s memory, payload %d, mode %d", KIND_NAMES[kind], turn / 2 % PAYLOADS,
+                 turn / 2 / PAYLOADS);
+        check_with_its_type_freed(kind, turn / 2 % PAYLOADS, turn / 2 / PAYLOADS);
+    }
+}

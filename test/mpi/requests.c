@@ -1,78 +1,10 @@
 // Completing, cancelling and freeing requests.
+#include "completions.h"
 #include "shapes.h"
 #include "transfers.h"
 
-// One call of some form. It returns how many requests it completed, with their indices and statuses.
-typedef int Form(int count, MPI_Request *requests, int *indices, MPI_Status *statuses);
-
-static int first_active(int count, const MPI_Request *requests) {
-    int index = 0;
-    while (index < count && requests[index] == MPI_REQUEST_NULL) {
-        index++;
-    }
-    return index;
-}
-
-static int every_index(int count, int *indices) {
-    for (int i = 0; i < count; i++) {
-        indices[i] = i;
-    }
-    return count;
-}
-
-static MPI_Status *single(MPI_Status *statuses) {
-    return statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : statuses;
-}
-
-static int by_wait(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    MPI_Wait(&requests[ *indices = first_active(count, requests)], single(statuses));
-    return 1;
-}
-
-static int by_test(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    int done;
-    MPI_Test(&requests[ *indices = first_active(count, requests)], &done, single(statuses));
-    return done;
-}
-
-static int by_waitany(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    MPI_Waitany(count, requests, indices, single(statuses));
-    return 1;
-}
-
-static int by_testany(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    int done;
-    MPI_Testany(count, requests, indices, &done, single(statuses));
-    CHECK(done || *indices == MPI_UNDEFINED);
-    return done;
-}
-
-static int by_waitall(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    MPI_Waitall(count, requests, statuses);
-    return every_index(count, indices);
-}
-
-static int by_testall(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    int done;
-    MPI_Testall(count, requests, &done, statuses);
-    return done ? every_index(count, indices) : 0;
-}
-
-static int by_waitsome(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    int done;
-    MPI_Waitsome(count, requests, &done, indices, statuses);
-    CHECK(done != 0);
-    return done;
-}
-
-static int by_testsome(int count, MPI_Request *requests, int *indices, MPI_Status *statuses) {
-    int done;
-    MPI_Testsome(count, requests, &done, indices, statuses);
-    return done;
-}
-
 // Ours, the library's and null requests in one array. The receives come first, and the tag is the index.
-static void complete_a_mixture(Form *form, bool with_statuses) {
+static void complete_a_mixture(Completion *form, bool with_statuses) {
     enum { RECEIVES = 5, SHORT = 3, HOLE = 2 * RECEIVES, BARRIER, NOWHERE, SLOTS };
     const Kind kinds[RECEIVES] = {DEVICE, HOST, DEVICE, DEVICE, DEVICE};
     const int counts[RECEIVES] = {1, 2, 3000, 5, 0};
@@ -121,7 +53,7 @@ static void complete_a_mixture(Form *form, bool with_statuses) {
 }
 
 // Rank 1 receives a halo's worth of different types, all of which arrive before it asks.
-static void unpack_in_one_launch(Form *form) {
+static void unpack_in_one_launch(Completion *form) {
     enum { FACES = 26 };
     MPI_Request requests[FACES];
     Data faces[FACES];
@@ -207,7 +139,7 @@ static bool was_cancelled(const MPI_Status *status) {
 CASE(tests_leave_a_pending_request_alone) {
     Pending pending = post(0);
     MPI_Request original = pending.request;
-    Form *forms[] = {by_test, by_testany, by_testall, by_testsome};
+    Completion *forms[] = {by_test, by_testany, by_testall, by_testsome};
     for (int i = 0; i < LENGTH(forms); i++) {
         CHECK_EQ(forms[i](1, &pending.request, &(int){0}, &(MPI_Status){0}), 0);
         CHECK(pending.request == original);
@@ -237,7 +169,7 @@ CASE(testall_completes_all_or_none) {
 }
 
 CASE(waitany_does_not_wait_for_the_others) {
-    Form *forms[] = {by_waitany, by_waitsome};
+    Completion *forms[] = {by_waitany, by_waitsome};
     for (int i = 0; i < LENGTH(forms); i++) {
         Pending late = post(0), early = post(1);
         MPI_Request requests[] = {late.request, early.request};

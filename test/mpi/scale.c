@@ -88,6 +88,61 @@ static void check_rounds(int rounds, bool new_communicators) {
 CASE(rounds_of_new_types_leave_memory_flat) { check_rounds(getenv("TEST_ALL") ? 1000 * 1000 : 8000, false); }
 CASE(rounds_of_new_communicators_leave_memory_flat) { check_rounds(3000, true); }
 
+// To itself. No two exchanges are alike, and some repeat until they replay.
+CASE(recordings_leave_memory_flat) {
+    enum { EXCHANGES = 6000, PAIRS = 3, REPEATS = 6, SAMPLE_EVERY = 50 };
+    MPI_Datatype type = strided(2, 1);
+    MPI_Aint lower, extent;
+    MPI_Type_get_extent(type, &lower, &extent);
+    Data out = data_new(DEVICE, EXCHANGES * PAIRS, type, 0), in = data_new(DEVICE, out.count, type, 1);
+    long long peaks[2] = {0};
+    for (int exchange = 0; exchange < EXCHANGES; exchange++) {
+        for (int repeat = 0; repeat < (exchange % 10 ? 1 : REPEATS); repeat++) {
+            MPI_Request requests[2 * PAIRS];
+            for (int i = 0; i < PAIRS; i++) {
+                MPI_Aint offset = (exchange * PAIRS + i) * extent;
+                MPI_Irecv(in.at + offset, 1, type, rank, i, WORLD, &requests[i]);
+                MPI_Isend(out.at + offset, 1, type, rank, i, WORLD, &requests[PAIRS + i]);
+            }
+            wait_all(2 * PAIRS, requests);
+        }
+        // An event stands for the driver's memory behind it.
+        long long bytes = exchange % SAMPLE_EVERY ? 0 : bytes_in_use() + KiB * sim_count("live_events");
+        long long *peak = &peaks[exchange >= EXCHANGES / 2];
+        *peak = bytes > *peak ? bytes : *peak;
+    }
+    CHECK_LE(peaks[1] - peaks[0], 256 * KiB);
+    FINISH(out);
+    FINISH_RECEIVED(in, 0);
+    MPI_Type_free(&type);
+}
+
+// Each exchange has its own sizes, so that staging which recordings kept would add up.
+CASE(recordings_leave_slabs_flat) {
+    enum { EXCHANGES = 60, PAIRS = 2, REPEATS = 6, ITEMS = 128 };
+    MPI_Datatype type = strided(2, 128);
+    Data out = data_new(DEVICE, ITEMS + EXCHANGES, type, 0), in[PAIRS];
+    for (int i = 0; i < PAIRS; i++) {
+        in[i] = data_new(DEVICE, out.count, type, 1);
+    }
+    long long warm = 0;
+    for (int round = 0; round < EXCHANGES * REPEATS; round++) {
+        MPI_Request requests[2 * PAIRS];
+        int count = out.count - round / REPEATS;
+        for (int i = 0; i < PAIRS; i++) {
+            MPI_Irecv(in[i].at, count, type, rank, i, WORLD, &requests[i]);
+            MPI_Isend(out.at, count, type, rank, i, WORLD, &requests[PAIRS + i]);
+        }
+        wait_all(2 * PAIRS, requests);
+        warm = round == EXCHANGES * REPEATS / 4 ? sim_count("live_bytes") : warm;
+    }
+    CHECK_SIM(sim_count("live_bytes"), <=, warm);
+    FINISH_RECEIVED(in[0], 0);
+    FINISH_RECEIVED(in[1], 0);
+    FINISH(out);
+    MPI_Type_free(&type);
+}
+
 typedef enum { FREE, TESTALL, WAITANY } Ending;
 
 // Each test runs the MPI's progress engine, so one for every pending receive in every call is quadratic.

@@ -56,7 +56,7 @@ static Message draw_message(uint64_t *random, bool early) {
     message.exchange = !early && PICK(0, 5) == 0;
     Form send, receive;
     do {
-        send = send_form(PICK(0, 1) ? 8 : PICK(0, SEND_FORMS - 1)); // Runs of MPI_Isend make bursts.
+        send = send_form(PICK(0, 1) ? 8 : PICK(0, SEND_FORMS - 1)); // Mostly MPI_Isend, as in programs.
         receive = receive_form(PICK(0, RECEIVE_FORMS - 1));
     } while (early ? !posts_early(receive) : send.mode == READY);
     const int sizes[] = {0, 3, 50, 50, 900, 900, 30000};

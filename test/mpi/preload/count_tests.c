@@ -1,18 +1,26 @@
-// Goes after the library under test, and counts how often it has the MPI test requests.
+// Goes after the library under test, and counts how often it has the MPI look at requests, and at how many.
 #include <dlfcn.h>
 #include <mpi.h>
 
-static long long tests;
+static long long tests, requests;
 
 // Under both names, so that it is taken for the MPI and not for a profiler.
-#define COUNT(name, parameters, arguments)                                                                   \
+#define COUNT(name, length, parameters, arguments)                                                           \
     int PMPI_##name parameters {                                                                             \
-        tests++;                                                                                             \
-        return ((__typeof__(&PMPI_##name))dlsym(RTLD_NEXT, "PMPI_" #name))arguments;                         \
+        static __typeof__(&PMPI_##name) next;                                                                \
+        next = next ?: dlsym(RTLD_NEXT, "PMPI_" #name);                                                      \
+        tests++, requests += length;                                                                         \
+        return next arguments;                                                                               \
     }                                                                                                        \
     int MPI_##name parameters __attribute__((alias("PMPI_" #name)));
 
-COUNT(Test, (MPI_Request * a, int *b, MPI_Status *c), (a, b, c))
-COUNT(Testall, (int a, MPI_Request b[], int *c, MPI_Status d[]), (a, b, c, d))
+COUNT(Test, 1, (MPI_Request * a, int *b, MPI_Status *c), (a, b, c))
+COUNT(Request_get_status, 1, (MPI_Request a, int *b, MPI_Status *c), (a, b, c))
+COUNT(Testall, a, (int a, MPI_Request b[], int *c, MPI_Status d[]), (a, b, c, d))
+COUNT(Testany, a, (int a, MPI_Request b[], int *c, int *d, MPI_Status *e), (a, b, c, d, e))
+COUNT(Testsome, a, (int a, MPI_Request b[], int *c, int d[], MPI_Status e[]), (a, b, c, d, e))
+COUNT(Waitany, a, (int a, MPI_Request b[], int *c, MPI_Status *d), (a, b, c, d))
+COUNT(Waitsome, a, (int a, MPI_Request b[], int *c, int d[], MPI_Status e[]), (a, b, c, d, e))
 
 long long tests_made(void) { return tests; }
+long long requests_tested(void) { return requests; }

@@ -1,6 +1,7 @@
 #include "test.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 int count_of(const MPI_Status *status, MPI_Datatype type) {
     int count;
@@ -39,6 +40,14 @@ int handler_calls(void) {
     int calls = unreported_handler_calls;
     unreported_handler_calls = 0;
     return calls;
+}
+
+void temporary_file(char path[256]) {
+    snprintf(path, 256, "%s/tempi-test-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+    if (rank == 0) {
+        CHECK_EQ(close(mkstemp(path)), 0);
+    }
+    MPI_Bcast(path, 256, MPI_CHAR, 0, WORLD);
 }
 
 static void *library;

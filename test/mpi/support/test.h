@@ -39,6 +39,7 @@ void note(const char *what_is_not_checked);
 // A failed assertion ends the job.
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("expected %s", #condition))
 #define CHECK_EQ(actual, expected) COMPARE(actual, ==, expected)
+#define SUCCEED(mpi_call) CHECK_EQ(mpi_call, MPI_SUCCESS)
 #define CHECK_LE(actual, limit) COMPARE(actual, <=, limit)
 #define COMPARE(left, relation, right)                                                                       \
     do {                                                                                                     \
@@ -69,6 +70,9 @@ MPI_Comm recording_comm(void);
 int handler_calls(void);
 extern int last_handled_error;
 extern MPI_Comm last_handled_comm;
+
+// Makes an empty file, and gives every rank its name. Collective.
+void temporary_file(char path[256]);
 
 // The MPI's own function, past everything preloaded: LIBRARY(PMPI_Pack)(...).
 #define LIBRARY(function) ((__typeof__(&function))library_symbol(#function))

@@ -165,6 +165,11 @@ impl Row {
         self.alone().with(|cases| (cases.gibibytes, cases.job.timeout_seconds) = (gibibytes, 600))
     }
 
+    /// For a job that may take longer than usual without hanging.
+    pub fn timeout(self, seconds: u32) -> Self {
+        self.with(|cases| cases.job.timeout_seconds = seconds)
+    }
+
     pub fn without_launcher(self) -> Self {
         self.ranks(1).with(|cases| cases.job.launcher = false)
     }

@@ -34,6 +34,6 @@ pub fn rows() -> Vec<Row> {
     rows.push(mistake("pending_at_finalize").warns(&["3 operations", "MPI_Finalize"]).everywhere());
     rows.extend(FAILURES.map(|name| failing(name, &[name])));
     rows.push(Route::Staged.force(failing("messages", &FAILURES[..3])));
-    rows.push(failing("sends_in_bursts", &["sends"]).threaded());
+    rows.push(failing("sends_at_thread_multiple", &["sends"]).threaded());
     rows
 }

@@ -19,6 +19,7 @@ fn on_device() -> Vec<Row> {
         "cancelled_receive_can_be_started_again",
         "send_freed_while_active_still_arrives",
         "get_status_of_arrays",
+        "type_freed_before_the_start",
     ];
     let modes = modes.into_iter().map(|name| case("modes", name));
     modes.chain(persistent.map(|name| case("persistent", name))).collect()

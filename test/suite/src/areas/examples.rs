@@ -76,8 +76,24 @@ pub fn exchanges(mpi: &Mpi, job: Job, program: Runnable, on_gpu: bool) -> Result
     Ok(Verdict::Passed)
 }
 
+/// The example itself checks that each exchange ends while its later work is still running.
+fn overlaps(mpi: &Mpi, knob: Option<&str>) -> Result<Verdict> {
+    let folder = tempfile::tempdir()?;
+    let program = build(mpi, "overlap.c", folder.path(), true, &[])?.map_err(anyhow::Error::msg)?;
+    let job =
+        Job { variables: knob.map(|knob| (None, knob.to_owned())).into_iter().collect(), ..Job::default() };
+    job.run(mpi, &program)?.require(|output| {
+        ensure!(output.stdout == "2 ranks, 0 wrong cells, 0 exchanges not hidden\n");
+        output.is_silent()
+    })?;
+    Ok(Verdict::Passed)
+}
+
 pub fn rows() -> Vec<Row> {
-    let mut rows = Vec::new();
+    let mut rows = vec![
+        custom("overlap.c", |mpi| overlaps(mpi, None)).variant("on_a_node"),
+        custom("overlap.c", |mpi| overlaps(mpi, Some("TEMPI_RANKS_PER_NODE=1"))).variant("between_nodes"),
+    ];
     for source in ["halo.c", "halo.F90", "halo.py"] {
         for (memory, on_gpu, ranks) in [("host", false, 2), ("device", true, 3)] {
             let row = custom(source, move |mpi| {

@@ -35,7 +35,7 @@ pub fn rows() -> Vec<Row> {
     rows.extend([
         through("mpi", case("main", "narrow_faces_of_a_large_grid")),
         through("f08", cases("linked_ahead_of_the_mpi", "main", &POINT_TO_POINT).linked()),
-        through("f08", cases("in_bursts", "main", &POINT_TO_POINT).threaded().env("TEMPI_BURST=1")),
+        through("f08", cases("with_the_timer", "main", &POINT_TO_POINT).threaded().env("TEMPI_BURST=1")),
     ]);
     rows.extend(super::benchmarks::through_a_binding(Language::Fortran("mpi")));
     rows

@@ -14,7 +14,6 @@ macro_rules! areas {
 
 mod applications;
 mod benchmarks;
-mod bursts;
 mod call_errors;
 mod calls;
 mod collectives;
@@ -29,6 +28,7 @@ mod files;
 mod fortran;
 mod gpus;
 mod guest;
+mod held;
 mod host;
 mod hosts;
 mod install;
@@ -39,9 +39,11 @@ mod measuring;
 mod memory;
 mod messages;
 mod outside;
+mod overlap;
 mod paced;
 mod pack;
 mod page;
+mod pending;
 mod placement;
 mod profile;
 mod python;
@@ -54,12 +56,12 @@ mod streams;
 mod stress;
 mod tempi_bench;
 mod threads;
+mod traffic;
 mod windows;
 
 areas! {
     applications,
     benchmarks,
-    bursts,
     call_errors,
     calls,
     collectives,
@@ -74,6 +76,7 @@ areas! {
     fortran,
     gpus,
     guest,
+    held,
     host,
     hosts,
     install,
@@ -85,8 +88,10 @@ areas! {
     messages,
     outside,
     paced,
+    overlap,
     pack,
     page,
+    pending,
     placement,
     profile,
     python,
@@ -99,5 +104,6 @@ areas! {
     stress,
     tempi_bench,
     threads,
+    traffic,
     windows,
 }

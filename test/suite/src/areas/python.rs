@@ -22,7 +22,7 @@ pub fn rows() -> Vec<Row> {
     let alone = ["cuda_array_interface", "every_completion_call", "threads", "operator_written_in_python"];
     let rows = each.chain([
         cases("with_no_launcher", "cases", &alone).without_launcher(),
-        cases("in_bursts", "cases", &POINT_TO_POINT).env("TEMPI_BURST=1"),
+        cases("with_the_timer", "cases", &POINT_TO_POINT).env("TEMPI_BURST=1"),
     ]);
     let benchmarks = super::benchmarks::through_a_binding(Language::Python);
     rows.map(|row| row.written_in(Language::Python)).chain(benchmarks).collect()

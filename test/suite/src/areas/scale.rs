@@ -2,23 +2,19 @@
 
 use crate::host;
 use crate::job::Preload;
-use crate::row::{Action, Row, case};
-
-/// A million rounds take minutes on the simulator.
-fn patiently(mut row: Row) -> Row {
-    if let Action::Cases(cases) = &mut row.action {
-        cases.job.timeout_seconds = 1200;
-    }
-    row
-}
+use crate::row::{Row, case};
 
 pub fn rows() -> Vec<Row> {
     let scale = |name| case("scale", name);
     let mut rows = vec![
         scale("many_receives_complete_last_first"),
-        patiently(scale("rounds_of_new_types_leave_memory_flat").ranks(1)),
+        // A million rounds take minutes on the simulator.
+        scale("rounds_of_new_types_leave_memory_flat").ranks(1).timeout(1200),
         scale("rounds_of_new_communicators_leave_memory_flat").ranks(1),
     ];
+    for flat in ["recordings_leave_memory_flat", "recordings_leave_slabs_flat"] {
+        rows.extend([scale(flat).ranks(1), scale(flat).variant("no_direct").ranks(1).ordinary()]);
+    }
     let counted = [Preload::Tempi, Preload::Source("test/mpi/preload/count_tests.c")];
     let few_tests = [
         "freed_receives_are_seldom_tested",
