@@ -3,7 +3,7 @@ module driver
     use, intrinsic :: iso_c_binding
     implicit none
     private
-    public :: start_driver, device_allocate, device_free, copy_bytes
+    public :: start_driver, device_allocate, device_free, copy_bytes, pinned_allocate, is_paced, load_kernel, run_kernel
 
     interface
         type(c_ptr) function dlopen(file, mode) bind(c)
@@ -18,17 +18,27 @@ module driver
         end function
     end interface
 
-    ! The calls used here take at most three integers or pointers, which all travel in registers.
+    ! Most calls used here take at most three integers or pointers, which all travel in registers.
     abstract interface
         integer(c_int) function driver_call(a, b, c) bind(c)
             import
             integer(c_intptr_t), value :: a, b, c
+        end function
+        integer(c_int) function launch_call(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, &
+                                            parameters, extra) bind(c)
+            import
+            integer(c_int), value :: grid_x, grid_y, grid_z, block_x, block_y, block_z, shared
+            type(c_ptr), value :: kernel, stream, extra
+            type(c_ptr), intent(in) :: parameters(*)
         end function
     end interface
 
     integer(c_intptr_t), parameter :: zero = 0
     integer(c_int), parameter :: rtld_lazy = 1
     type(c_ptr) :: library = c_null_ptr
+    ! Looked up once, since they are timed.
+    procedure(launch_call), pointer :: launch => null()
+    procedure(driver_call), pointer :: synchronize => null()
 
 contains
 
@@ -75,5 +85,48 @@ contains
         type(c_ptr), intent(in) :: to, from
         integer(c_size_t), intent(in) :: bytes
         call cu("cuMemcpy", word(to), word(from), bytes)
+    end subroutine
+
+    ! Kernels reach it at the same address.
+    type(c_ptr) function pinned_allocate(bytes)
+        integer(c_size_t), intent(in) :: bytes
+        integer(c_intptr_t), parameter :: device_map = 2
+        type(c_ptr), target, volatile :: start
+        call cu("cuMemHostAlloc", word(c_loc(start)), bytes, device_map)
+        pinned_allocate = start
+    end function
+
+    ! Whether the driver is the paced one, which moves no bytes.
+    logical function is_paced()
+        is_paced = c_associated(library)
+        if (is_paced) is_paced = c_associated(dlsym(library, "tempi_paced_count"//c_null_char))
+    end function
+
+    type(c_ptr) function load_kernel(ptx_file, name)
+        character(*), intent(in) :: ptx_file, name
+        character(:), allocatable, target, volatile :: text
+        type(c_ptr), target, volatile :: module, kernel
+        integer :: unit, bytes
+        open (newunit=unit, file=ptx_file, access="stream", action="read", status="old")
+        inquire (unit, size=bytes)
+        text = repeat(c_null_char, bytes + 1)
+        read (unit) text(:bytes)
+        close (unit)
+        call cu("cuModuleLoadData", word(c_loc(module)), word(c_loc(text)), zero)
+        text = name//c_null_char
+        call cu("cuModuleGetFunction", word(c_loc(kernel)), word(module), word(c_loc(text)))
+        call c_f_procpointer(dlsym(library, "cuLaunchKernel"//c_null_char), launch)
+        call c_f_procpointer(dlsym(library, "cuStreamSynchronize"//c_null_char), synchronize)
+        load_kernel = kernel
+    end function
+
+    ! Launches a kernel whose one parameter is an address, and waits for it.
+    subroutine run_kernel(kernel, blocks, threads, address)
+        type(c_ptr), intent(in) :: kernel
+        integer, intent(in) :: blocks, threads
+        type(c_ptr), intent(in), target :: address
+        if (launch(kernel, blocks, 1, 1, threads, 1, 1, 0, c_null_ptr, [c_loc(address)], c_null_ptr) /= 0) &
+            error stop "cuLaunchKernel failed"
+        if (synchronize(zero, zero, zero) /= 0) error stop "cuStreamSynchronize failed"
     end subroutine
 end module

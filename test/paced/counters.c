@@ -17,3 +17,5 @@ EXPORT uint64_t tempi_paced_count(const char *name) {
     fprintf(stderr, "paced driver: there is no counter %s\n", name);
     abort();
 }
+
+EXPORT void tempi_paced_mark(void) {}

@@ -1,9 +1,13 @@
 """Times, through mpi4py, an 8-byte host message, a halo exchange or packing, and prints CSV."""
 
 import argparse
+import importlib
 import itertools
 import statistics
+import struct
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -11,13 +15,17 @@ from mpi4py import MPI
 
 world = MPI.COMM_WORLD
 
+WAYS = [numpy.array(way) for way in itertools.product((-1, 0, 1), repeat=3) if any(way)]
+# Of the fused kernel.
+THREADS, CHUNK_CELLS = 256, 1024
 
-def report(name: str, seconds: list[float], right: bool) -> None:
+
+def report(name: str, seconds: list[float], right: bool, status: str = "ok") -> None:
     slowest, right = max(world.allgather(statistics.median(seconds))), all(world.allgather(right))
     if world.rank == 0:
-        print("case,binding,ranks,us,samples,status")
-        print(f"{name},mpi4py,{world.size},{1e6 * slowest:.3f},{len(seconds)},{'ok' if right else 'wrong'}")
-    sys.exit(not right)
+        print(f"{name},mpi4py,{world.size},{1e6 * slowest:.3f},{len(seconds)},{status if right else 'wrong'}")
+    if not right:
+        sys.exit(1)
 
 
 def pingpong(name: str, samples: int) -> None:
@@ -42,40 +50,96 @@ def numbered(grid: MPI.Cartcomm, side: int, radius: int, quantity: int) -> Any:
     return x + 4096.0 * (y + 4096.0 * (z + 4096.0 * quantity))
 
 
-def region(side: int, radius: int, toward: Any, ghosts: bool) -> MPI.Datatype:
-    """The cells on one side of a cube: its own outermost ones, or the ghosts beyond them."""
+def box(side: int, radius: int, toward: Any, ghosts: bool) -> tuple[list[int], list[int]]:
+    """The sizes and starts of one side of a cube: its own outermost cells, or the ghosts beyond them."""
     sizes = [radius if step else side for step in toward]
-    starts = [(side if step > 0 else radius) + ghosts * radius * step for step in toward]
-    return MPI.DOUBLE.Create_subarray([side + 2 * radius] * 3, sizes, starts).Commit()
+    return sizes, [(side if step > 0 else radius) + ghosts * radius * step for step in toward]
 
 
-def halo(name: str, array: Any, samples: int, side: int, radius: int, quantities: int) -> None:
-    grid = world.Create_cart(MPI.Compute_dims(world.size, 3), [True] * 3)
-    inner = (slice(radius, -radius),) * 3
-    fields = [
-        array(numpy.pad(numbered(grid, side, radius, quantity)[inner], radius, constant_values=-1))
-        for quantity in range(quantities)
-    ]
-    ways = [numpy.array(way) for way in itertools.product((-1, 0, 1), repeat=3) if any(way)]
-    sent = [(region(side, radius, way, False), grid.Get_cart_rank(list(grid.coords + way))) for way in ways]
-    received = [
-        (region(side, radius, -way, True), grid.Get_cart_rank(list(grid.coords - way))) for way in ways
-    ]
-    # Converted once, or each call would time our arrays' protocol.
-    buffers = [MPI.buffer(field) for field in fields]
-    calls = [
-        (post, [buffer, 1, datatype], other, tag)
-        for post, regions in ((grid.Irecv, received), (grid.Isend, sent))
-        for tag, (buffer, (datatype, other)) in enumerate(itertools.product(buffers, regions))
-    ]
-    seconds = []
-    for _ in range(samples + 1):
-        grid.Barrier()
-        start = MPI.Wtime()
-        MPI.Request.Waitall([post(message, other, tag) for post, message, other, tag in calls])
-        seconds.append(MPI.Wtime() - start)
-    right = all((field == numbered(grid, side, radius, index)).all() for index, field in enumerate(fields))
-    report(f"{name}-{side}-r{radius}-q{quantities}", seconds[1:], right)
+def region(side: int, radius: int, toward: Any, ghosts: bool) -> MPI.Datatype:
+    return MPI.DOUBLE.Create_subarray([side + 2 * radius] * 3, *box(side, radius, toward, ghosts)).Commit()
+
+
+class Halo:
+    """A rank's fields, on the host if `gpu` is None. Messages are numbered by direction, then by quantity."""
+
+    def __init__(self, gpu: Any, samples: int, side: int, radius: int, quantities: int) -> None:
+        self.gpu, self.samples, self.side, self.radius = gpu, samples, side, radius
+        self.grid = grid = world.Create_cart(MPI.Compute_dims(world.size, 3), [True] * 3)
+        self.whole = [numbered(grid, side, radius, quantity) for quantity in range(quantities)]
+        inner = (slice(radius, -radius),) * 3
+        self.blank = [numpy.pad(cells[inner], radius, constant_values=-1) for cells in self.whole]
+        self.fields = [(gpu or numpy).array(cells) for cells in self.blank]
+        self.targets = [grid.Get_cart_rank(list(grid.coords + way)) for way in WAYS]
+        self.sources = [grid.Get_cart_rank(list(grid.coords - way)) for way in WAYS]
+
+    def time(self, name: str, exchange: Callable[[], object], expected: list[Any]) -> None:
+        for field, cells in zip(self.fields, self.blank):
+            field[...] = cells
+        seconds = []
+        for _ in range(self.samples + 1):
+            self.grid.Barrier()
+            start = MPI.Wtime()
+            exchange()
+            seconds.append(MPI.Wtime() - start)
+        name = f"{name}-{self.side}-r{self.radius}-q{len(self.fields)}"
+        if self.gpu and self.gpu.is_paced():
+            report(name, seconds[1:], True, "host-share")
+        else:
+            report(name, seconds[1:], all((got == due).all() for got, due in zip(self.fields, expected)))
+
+    def with_datatypes(self, name: str, to_nobody: bool = False) -> None:
+        """Calls to MPI.PROC_NULL take the binding's own time, and little else."""
+        # Converted once, or each call would time our arrays' protocol.
+        buffers = [MPI.buffer(field) for field in self.fields]
+        calls = []
+        for post, peers, ghosts in (
+            (self.grid.Irecv, self.sources, True),
+            (self.grid.Isend, self.targets, False),
+        ):
+            types = [region(self.side, self.radius, -way if ghosts else way, ghosts) for way in WAYS]
+            for tag, ((datatype, peer), buffer) in enumerate(itertools.product(zip(types, peers), buffers)):
+                calls.append((post, [buffer, 1, datatype], MPI.PROC_NULL if to_nobody else peer, tag))
+        self.time(
+            name,
+            lambda: MPI.Request.Waitall([post(message, peer, tag) for post, message, peer, tag in calls]),
+            self.blank if to_nobody else self.whole,
+        )
+
+    def by_hand(self, name: str, kernel: Any, fields_per_message: int) -> None:
+        """One launch into pinned memory, its messages, and one launch out."""
+        pack, sends = self.packed(kernel, self.targets, fields_per_message, ghosts=False)
+        unpack, receives = self.packed(kernel, self.sources, fields_per_message, ghosts=True)
+        send, receive = self.grid.Isend, self.grid.Irecv
+
+        def exchange() -> None:
+            requests = [receive(message, peer, tag) for message, peer, tag in receives]
+            pack()
+            MPI.Request.Waitall(requests + [send(message, peer, tag) for message, peer, tag in sends])
+            unpack()
+
+        self.time(name, exchange, self.whole)
+
+    def packed(self, kernel: Any, peers: list[int], fields_per_message: int, ghosts: bool) -> tuple[Any, Any]:
+        """The launch that fills or empties a pinned buffer, and the messages that carry that buffer."""
+        edge = self.side + 2 * self.radius
+        wire = self.gpu.pinned(len(self.fields) * (edge**3 - self.side**3))
+        chunks, messages = [], []
+        for way, peer in zip(WAYS, peers):
+            (depth, height, width), (z, y, x) = box(self.side, self.radius, -way if ghosts else way, ghosts)
+            cells = depth * height * width
+            for index, field in enumerate(self.fields):
+                if index % fields_per_message == 0:
+                    count = fields_per_message * cells
+                    messages.append(([MPI.buffer(wire[:count]), count, MPI.DOUBLE], peer, len(messages)))
+                spread = struct.pack("QII", field.address + 8 * ((z * edge + y) * edge + x), edge, edge)
+                dense = struct.pack("QII", wire.ctypes.data, width, height)
+                for first in range(0, cells, CHUNK_CELLS):
+                    share = struct.pack("4I", first, min(cells, first + CHUNK_CELLS), width, height)
+                    chunks.append((dense + spread if ghosts else spread + dense) + share)
+                wire = wire[cells:]
+        table = self.gpu.array(numpy.frombuffer(b"".join(chunks), numpy.uint8))
+        return self.gpu.launcher(kernel, len(chunks), THREADS, table), messages
 
 
 def pack(samples: int, side: int, radius: int) -> None:
@@ -96,21 +160,31 @@ def pack(samples: int, side: int, radius: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["pingpong", "pingpong-cuda", "halo", "halo-host", "pack-host"])
+    cases = ["pingpong", "pingpong-cuda", "halo", "halo-host", "halo-floors", "pack-host"]
+    parser.add_argument("case", choices=cases)
     for name, default in {"samples": 200, "side": 64, "radius": 3, "quantities": 8}.items():
         parser.add_argument(name, type=int, nargs="?", default=default)
+    parser.add_argument("ptx", type=Path, nargs="?", help="fused.ptx, for halo-floors")
     given = parser.parse_args()
     if min(given.samples, given.radius, given.quantities) < 1 or given.radius > given.side:
         parser.error("numbers must be positive, and the radius no larger than the side")
-    array = numpy.array
-    if given.case in ("pingpong-cuda", "halo"):
+    if given.case == "halo-floors" and not (given.ptx and given.ptx.is_file()):
+        parser.error("halo-floors needs the path of fused.ptx")
+    gpu: Any = None
+    if given.case in ("pingpong-cuda", "halo", "halo-floors"):
         # Not at the top, since the others also run where there is no driver.
-        import gpu
-
+        gpu = importlib.import_module("gpu")
         gpu.start(world.rank)
-        array = gpu.array
-    if given.case.startswith("halo"):
-        halo(given.case, array, given.samples, given.side, given.radius, given.quantities)
+    if world.rank == 0:
+        print("case,binding,ranks,us,samples,status")
+    if given.case == "halo-floors":
+        halo = Halo(gpu, given.samples, given.side, given.radius, given.quantities)
+        kernel = gpu.kernel(given.ptx.read_bytes(), "halo_fused")
+        halo.by_hand("by-hand", kernel, fields_per_message=given.quantities)
+        halo.by_hand("by-hand-split", kernel, fields_per_message=1)
+        halo.with_datatypes("calls", to_nobody=True)
+    elif given.case.startswith("halo"):
+        Halo(gpu, given.samples, given.side, given.radius, given.quantities).with_datatypes(given.case)
     elif given.case == "pack-host":
         pack(given.samples, given.side, given.radius)
     else:

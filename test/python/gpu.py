@@ -1,7 +1,7 @@
 """Arrays in device memory, over libcuda.so.1: the real driver or the simulator."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
@@ -39,6 +39,39 @@ def synchronize() -> None:
     _call("cuStreamSynchronize", 0)
 
 
+def is_paced() -> bool:
+    """Whether the driver is the paced one, which moves no bytes."""
+    return hasattr(_driver, "tempi_paced_count")
+
+
+def pinned(doubles: int) -> Any:
+    """A NumPy array that kernels reach at the same address. It is never freed."""
+    start()
+    address, device_map = ctypes.c_size_t(), 2
+    _call("cuMemHostAlloc", ctypes.byref(address), 8 * doubles, device_map)
+    return numpy.ctypeslib.as_array((ctypes.c_double * doubles).from_address(address.value))
+
+
+def kernel(ptx: bytes, name: str) -> Any:
+    start()
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    _call("cuModuleLoadData", ctypes.byref(module), ptx)
+    _call("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+    return function
+
+
+def launcher(function: Any, blocks: int, threads: int, table: "Array") -> Callable[[], None]:
+    """Launches a kernel whose one parameter is the address of `table`, and waits for it."""
+    parameters = ctypes.pointer(ctypes.pointer(ctypes.c_size_t(table.address)))
+    launch, wait = _driver.cuLaunchKernel, _driver.cuStreamSynchronize
+
+    def run() -> None:
+        if launch(function, blocks, 1, 1, threads, 1, 1, 0, None, parameters, None) or wait(None):
+            raise RuntimeError(f"the kernel failed on the table at {table.address:#x}")
+
+    return run
+
+
 class _Allocation:
     def __init__(self, size: int) -> None:
         start()
@@ -72,6 +105,7 @@ class Array:
         self._outline = outline
         self.dtype, self.shape = outline.dtype, outline.shape
         self.size, self.itemsize = outline.size, outline.itemsize
+        self.address = outline.ctypes.data
 
     def _within(self, image: Any) -> Any:
         offset = self._outline.ctypes.data - self._memory.address if self.size else 0

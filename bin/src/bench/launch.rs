@@ -46,6 +46,10 @@ impl Runner {
         ensure!(!is_loaded(&alone), "the launcher preloads tempi-rs, so the MPI can't be timed alone");
         ensure!(is_loaded(&with_us), "the ranks did not load {}: can their node read it?", preload::LIBRARY);
         let fact = |name| alone.get(name).cloned().with_context(|| format!("bench-mpi-pack gave no {name}"));
+        ensure!(
+            fact("paced")? == "0",
+            "the CUDA driver is the paced one, which moves no bytes: run without it"
+        );
         let cuda_aware = env::var("TEMPI_CUDA_AWARE").ok().filter(|value| value == "0" || value == "1");
         Ok(Machine {
             mpi: fact("version")?,

@@ -20,6 +20,8 @@ const COLUMNS: [&str; 12] = [
     "ratio",
     "status",
 ];
+/// For one call of the subject.
+const PACED_COLUMNS: [&str; 2] = ["launches", "events"];
 
 pub struct Case<'a> {
     pub name: &'a str,
@@ -34,6 +36,7 @@ pub struct Report<'a> {
     mpi: &'a Mpi,
     timer: Timer<'a>,
     on_device: bool,
+    paced: bool,
     csv: Option<csv::Writer<Stdout>>,
     pub rows: usize,
     pub all_correct: bool,
@@ -42,9 +45,9 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(mpi: &'a Mpi, timer: Timer<'a>, on_device: bool) -> Self {
+    pub fn new(mpi: &'a Mpi, timer: Timer<'a>, on_device: bool, paced: bool) -> Self {
         let csv = (mpi.rank == 0).then(|| csv::Writer::from_writer(stdout()));
-        Self { mpi, timer, on_device, csv, rows: 0, all_correct: true, extra: None }
+        Self { mpi, timer, on_device, paced, csv, rows: 0, all_correct: true, extra: None }
     }
 
     /// Races the subject, unless it is skipped, against the floors, and prints a row for each floor.
@@ -91,7 +94,7 @@ impl<'a> Report<'a> {
     /// A row for something that happens only once.
     pub fn once(&mut self, case: &Case, time: Duration) -> Result<()> {
         let seconds = self.mpi.max_over_ranks(time.as_secs_f64())?;
-        self.print(case, Some(&Timing { seconds, samples: 1, correct: true }), "", None)
+        self.print(case, Some(&Timing { seconds, samples: 1, correct: true, driver_calls: None }), "", None)
     }
 
     fn print(
@@ -105,13 +108,20 @@ impl<'a> Report<'a> {
             (Some(Timing { correct: false, .. }), _) => "wrong",
             (_, Some(Timing { correct: false, .. })) => "wrong-floor",
             (None, _) => "skipped",
+            _ if self.paced => "host-share",
             _ => "ok",
         };
         self.all_correct &= !status.starts_with("wrong");
         self.rows += 1;
         let Some(csv) = &mut self.csv else { return Ok(()) };
         if self.rows == 1 {
-            csv.write_record(COLUMNS.into_iter().chain(self.extra.as_ref().map(|extra| extra.0)))?;
+            if self.paced {
+                eprintln!(
+                    "The paced driver moves no bytes: each time is the host's share, and a GPU takes longer."
+                );
+            }
+            let names = COLUMNS.into_iter().chain(self.extra.as_ref().map(|extra| extra.0));
+            csv.write_record(names.chain(PACED_COLUMNS.into_iter().filter(|_| self.paced)))?;
         }
         let microseconds =
             |timing: Option<&Timing>| timing.map(|timing| timing.seconds * 1e6 / f64::from(case.divisor));
@@ -131,7 +141,10 @@ impl<'a> Report<'a> {
             &decimal(us.zip(floor_us).map(|(us, floor_us)| us / floor_us)),
             status,
         ];
-        csv.write_record(cells.into_iter().chain(self.extra.as_ref().map(|extra| extra.1.as_str())))?;
+        let calls = subject.and_then(|timing| timing.driver_calls);
+        let counts = [0, 1].map(|kind| decimal(calls.map(|calls| calls[kind] / f64::from(case.divisor))));
+        let cells = cells.into_iter().chain(self.extra.as_ref().map(|extra| extra.1.as_str()));
+        csv.write_record(cells.chain(counts.iter().map(String::as_str).filter(|_| self.paced)))?;
         Ok(csv.flush()?)
     }
 }

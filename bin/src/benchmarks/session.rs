@@ -8,6 +8,7 @@ use cuda::owned::Gpu;
 use harness::buffer::Memory;
 use harness::launcher;
 use harness::mpi::{Mpi, Threads};
+use harness::paced::Paced;
 use harness::timer::Timer;
 use std::fs;
 use std::num::NonZeroUsize;
@@ -86,6 +87,11 @@ impl Session {
         self.gpu.as_ref().filter(|_| self.options.memory != Some(MemoryChoice::Host))
     }
 
+    /// Whether the buffers are on the paced driver, which moves no bytes.
+    pub fn is_paced(&self) -> bool {
+        self.device().is_some() && Paced::find().is_some()
+    }
+
     pub fn memory(&self) -> Memory<'_> {
         self.device().map_or(Memory::Host, Memory::Device)
     }
@@ -113,7 +119,7 @@ impl Session {
     }
 
     fn run(&self, benchmark: impl FnOnce(&Session, &mut Report) -> Result<()>) -> Result<ExitCode> {
-        let mut report = Report::new(&self.mpi, self.timer(), self.device().is_some());
+        let mut report = Report::new(&self.mpi, self.timer(), self.device().is_some(), self.is_paced());
         let outcome = if self.options.describe {
             self.describe()
         } else {
@@ -145,6 +151,7 @@ impl Session {
             println!("gpus={}", self.gpu.as_ref().map_or(0, |gpu| gpu.count));
             println!("gpu={}", self.gpu.as_ref().map_or("", |gpu| &gpu.card.name));
             println!("simulated={}", u8::from(cuda::inventory::is_simulated()));
+            println!("paced={}", u8::from(self.is_paced()));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! A buffer lends out addresses but never references, so MPI and kernels may write to it at any time.
 
+use crate::paced::Paced;
 use anyhow::{Result, bail, ensure};
 use cuda::driver::DevicePointer;
 use cuda::owned::{DeviceMemory, Gpu, IpcHandle, PinnedMemory};
@@ -205,8 +206,11 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Describes the first wrong byte, margins included.
+    /// Describes the first wrong byte, margins included. On the paced driver, only host memory has any.
     pub fn find_mistake(&self) -> Result<Option<String>> {
+        if !matches!(self.buffer.allocation, Allocation::Host(_)) && Paced::find().is_some() {
+            return Ok(None);
+        }
         let margin = [UNWRITTEN; MARGIN].as_slice();
         let (mut scratch, mut start) = (vec![0; self.after.len().clamp(MARGIN, PIECE)], 0);
         for expected in [margin].into_iter().chain(self.after.chunks(PIECE)).chain([margin]) {

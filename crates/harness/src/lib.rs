@@ -10,6 +10,7 @@ pub mod ipc;
 pub mod launcher;
 pub mod local;
 pub mod mpi;
+pub mod paced;
 pub mod preload;
 pub mod shape;
 pub mod timer;

@@ -2,6 +2,7 @@
 
 use super::buffer::Output;
 use super::mpi::Mpi;
+use super::paced::Paced;
 use anyhow::Result;
 use std::time::Instant;
 
@@ -32,6 +33,8 @@ pub struct Timing {
     pub seconds: f64,
     pub samples: usize,
     pub correct: bool,
+    /// On the paced driver: this rank's launches and events for one call, over its last turn.
+    pub driver_calls: Option<[f64; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +54,7 @@ struct Tally {
     estimate: f64,
     /// Known early if the first call is also the last.
     correct: Option<bool>,
+    driver_calls: Option<[f64; 2]>,
 }
 
 impl Timer<'_> {
@@ -86,6 +90,7 @@ impl Timer<'_> {
             spent: estimate,
             estimate,
             correct: Some(self.check(case, contender)?),
+            driver_calls: None,
         })
     }
 
@@ -99,6 +104,8 @@ impl Timer<'_> {
         let wanted = self.max_samples.div_ceil(TURNS).min(self.max_samples - tally.samples.len());
         let samples = affordable.clamp(1, wanted);
         tally.samples.reserve(samples);
+        let counted = || Paced::find().map(Paced::launches_and_events);
+        let before = counted();
         let seconds = self.together(|| {
             for _ in 0..samples {
                 let start = Instant::now();
@@ -107,6 +114,9 @@ impl Timer<'_> {
             }
             Ok(())
         })?;
+        tally.driver_calls = before.zip(counted()).map(|(before, after)| {
+            std::array::from_fn(|kind| (after[kind] - before[kind]) as f64 / (samples * batch) as f64)
+        });
         tally.spent += seconds;
         tally.estimate = seconds / (samples * batch) as f64;
         Ok(())
@@ -122,7 +132,7 @@ impl Timer<'_> {
         tally.samples.sort_by(f64::total_cmp);
         let samples = tally.samples.len();
         let median = tally.samples[(samples - 1) / 2].midpoint(tally.samples[samples / 2]);
-        Ok(Timing { seconds: self.worst(median)?, samples, correct })
+        Ok(Timing { seconds: self.worst(median)?, samples, correct, driver_calls: tally.driver_calls })
     }
 
     fn fresh_call(&self, contender: &mut Contender) -> Result<f64> {

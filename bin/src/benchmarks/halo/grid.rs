@@ -2,7 +2,7 @@
 
 use crate::benchmarks::session::usage;
 use anyhow::Result;
-use harness::buffer::UNWRITTEN;
+use harness::buffer::{Memory, Output, UNWRITTEN};
 use harness::datatype::Axis;
 use std::array;
 use std::ops::Range;
@@ -13,7 +13,9 @@ pub use harness::floor::fused::CELL;
 pub type Triple = [usize; 3];
 
 /// What travels one way: every rank sends a region in that direction and gets one from the opposite.
+#[derive(Clone)]
 pub struct Direction {
+    pub step: [isize; 3],
     pub to: usize,
     pub from: usize,
     pub interior: Vec<Axis>,
@@ -23,6 +25,16 @@ pub struct Direction {
 }
 
 impl Direction {
+    /// `None` unless it lies along `axis`. The later axes have had their phases, so their ghosts go too.
+    pub fn in_phase(&self, axis: usize) -> Option<Self> {
+        let mut wider =
+            (0..3).all(|other| (self.step[other] != 0) == (other == axis)).then(|| self.clone())?;
+        for region in [&mut wider.interior, &mut wider.ghosts, &mut wider.source] {
+            region[axis + 1..].iter_mut().for_each(|later| later.part = 0..later.size);
+        }
+        Some(wider)
+    }
+
     pub fn cells_sent(&self) -> usize {
         self.interior.iter().map(|axis| axis.part.len()).product()
     }
@@ -68,8 +80,18 @@ impl Grid {
         steps.filter(|step| *step != [0; 3]).map(|step| self.direction(step)).collect()
     }
 
+    /// The cells that this rank owns.
+    pub fn interior(&self) -> Vec<Axis> {
+        self.regions([0; 3]).0
+    }
+
+    pub fn fields<'a>(&self, memory: Memory<'a>, quantities: usize) -> Result<Vec<Output<'a>>> {
+        let contents = (0..quantities).map(|quantity| self.field(quantity));
+        contents.map(|(before, after)| Output::updated(memory, before, after)).collect()
+    }
+
     /// A quantity's array before the exchange, with blank ghosts, and after it.
-    pub fn field(&self, quantity: usize) -> (Vec<u8>, Vec<u8>) {
+    fn field(&self, quantity: usize) -> (Vec<u8>, Vec<u8>) {
         let [zs, ys, xs] = [0, 1, 2].map(|axis| self.cells(axis));
         let bytes = self.padded().iter().product::<usize>() * CELL;
         let (mut before, mut after) = (Vec::with_capacity(bytes), Vec::with_capacity(bytes));
@@ -102,7 +124,7 @@ impl Grid {
     fn direction(&self, step: [isize; 3]) -> Direction {
         let ((interior, ghosts), from) = (self.regions(step), self.neighbour(step.map(|step| -step)));
         let (source, _) = Self { position: position(from, self.parts), ..*self }.regions(step);
-        Direction { to: self.neighbour(step), from, interior, ghosts, source }
+        Direction { step, to: self.neighbour(step), from, interior, ghosts, source }
     }
 
     /// What is sent along `step`, and the ghosts that are filled from behind.

@@ -1,24 +1,26 @@
 //! Times the halo exchange of a 3-D stencil code.
 
-mod exchange;
+mod by_hand;
+mod datatypes;
 mod grid;
+mod modes;
+mod part;
 mod placement;
 
 use crate::benchmarks::probe::BlockCost;
 use crate::benchmarks::report::{Case, Report};
 use crate::benchmarks::session::{Options, Session, usage};
 use anyhow::Result;
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueEnum};
-use cuda::owned::Gpu;
-use exchange::{Halo, Messages, Wire};
 use grid::{CELL, Grid};
-use harness::buffer::{Buffer, Memory, Output};
 use harness::floor::{FloorChoice, Transport};
-use harness::ipc::Shared;
 use harness::mpi::Entry;
+use harness::paced::Paced;
 use harness::shape::Strided;
-use harness::timer::{Contender, Operation};
+use harness::timer::Contender;
+use modes::{Means, Mode};
+use part::Halo;
 use placement::Placement;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -55,6 +57,9 @@ pub struct Arguments {
     /// Give the parts of the grid to ranks by this method, and add the column cross_node_bytes
     #[arg(long, value_name = "METHOD")]
     placement: Option<Placement>,
+    /// Only make NITERS exchanges in each mode, for a profiler: no floors, times or checks
+    #[arg(long)]
+    untimed: bool,
     #[command(flatten)]
     floor: FloorChoice,
     #[command(flatten)]
@@ -63,93 +68,6 @@ pub struct Arguments {
 
 fn one_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Mode {
-    /// MPI_Irecv, MPI_Isend and MPI_Waitall of a subarray for each neighbour and quantity
-    Isend,
-    /// The same messages by MPI_Startall
-    Persistent,
-    /// The same messages by one MPI_Neighbor_alltoallw
-    Neighbor,
-    /// One fused pack into pinned memory, one message a neighbour, and one fused unpack
-    ByHand,
-    /// by-hand, with as many messages as isend
-    ByHandSplit,
-    /// by-hand through device buffers, for a CUDA-aware MPI
-    ByHandDevice,
-    /// by-hand-device, with as many messages as isend
-    ByHandDeviceSplit,
-    /// One kernel that reads the neighbours' fields through CUDA IPC, between two barriers
-    ByHandIpc,
-}
-
-impl Mode {
-    fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-    }
-
-    fn uses_datatypes(self) -> bool {
-        matches!(self, Self::Isend | Self::Persistent | Self::Neighbor)
-    }
-
-    fn uses_device_wire(self) -> bool {
-        matches!(self, Self::ByHandDevice | Self::ByHandDeviceSplit)
-    }
-
-    fn prepare<'a>(self, halo: Halo<'a>, means: &'a Means<'a>, entry: Entry) -> Result<Contender<'a>> {
-        let mpi = &halo.session.mpi;
-        let operation: Operation = match (self, means) {
-            (_, Means::Mappings(gpu, shared)) => halo.through_ipc(gpu, shared)?,
-            (Self::ByHand | Self::ByHandDevice, Means::Wire(wire)) => {
-                halo.by_hand(wire, Messages::PerNeighbour, entry)?
-            }
-            (_, Means::Wire(wire)) => halo.by_hand(wire, Messages::PerNeighbourAndQuantity, entry)?,
-            (Self::Neighbor, Means::Datatypes) => Box::new(mpi.neighbor_alltoallw(halo.with_datatypes()?)?),
-            (Self::Persistent, Means::Datatypes) => {
-                let mut requests = mpi.requests(halo.with_datatypes()?).into_persistent()?;
-                Box::new(move || requests.run())
-            }
-            (_, Means::Datatypes) => {
-                let mut requests = mpi.requests(halo.with_datatypes()?);
-                Box::new(move || requests.run(|| Ok(())))
-            }
-        };
-        Ok(Contender { name: self.name(), outputs: halo.fields, operation })
-    }
-
-    /// `None` if the mode needs CUDA IPC, and that is refused.
-    fn means(self, halo: Halo, bytes: usize) -> Result<Option<Means>> {
-        let memory = match halo.session.device() {
-            _ if self.uses_datatypes() => return Ok(Some(Means::Datatypes)),
-            Some(gpu) if self == Self::ByHandIpc => {
-                return Ok(halo.share(gpu)?.map(|shared| Means::Mappings(gpu, shared)));
-            }
-            Some(gpu) if !self.uses_device_wire() => Memory::Pinned(gpu),
-            _ => halo.session.memory(),
-        };
-        let (outgoing, incoming) = (Buffer::blank(memory, bytes)?, Buffer::blank(memory, bytes)?);
-        Ok(Some(Means::Wire(Wire { outgoing, incoming })))
-    }
-}
-
-/// What a mode holds while it is timed.
-enum Means<'a> {
-    Datatypes,
-    Wire(Wire<'a>),
-    Mappings(&'a Gpu, Vec<Shared<'a>>),
-}
-
-/// The mode that is the floor of those that use datatypes in device memory.
-fn floor(halo: Halo, transport: Transport, bytes: usize) -> Result<Option<(Mode, Means)>> {
-    let modes: &[Mode] = match transport {
-        _ if halo.session.device().is_none() => &[],
-        Transport::Direct => &[Mode::ByHandIpc, Mode::ByHand],
-        Transport::Oneshot => &[Mode::ByHand],
-    };
-    let possible = |mode: &Mode| Some(mode.means(halo, bytes).transpose()?.map(|means| (*mode, means)));
-    modes.iter().find_map(possible).transpose()
 }
 
 pub fn main(mut arguments: Arguments) -> ExitCode {
@@ -164,11 +82,9 @@ pub fn main(mut arguments: Arguments) -> ExitCode {
 fn run(session: &Session, report: &mut Report, arguments: &Arguments) -> Result<()> {
     let &Arguments { x, y, z, per_rank, radius, quantities, .. } = arguments;
     let mpi = &session.mpi;
-    let wants_device = arguments.mode.iter().any(|&mode| mode.uses_device_wire() || mode == Mode::ByHandIpc);
-    usage(
-        session.device().is_some() || !wants_device,
-        "the by-hand-device and by-hand-ipc modes need device memory",
-    )?;
+    if let Some(mode) = arguments.mode.iter().find(|mode| mode.needs_device()) {
+        usage(session.device().is_some(), format!("the mode {} needs device memory", mode.name()))?;
+    }
     let part = |number| Grid::new([z, y, x], per_rank, radius, number, mpi.ranks);
     let mut grid = part(mpi.rank)?;
     let mut directions = grid.directions();
@@ -191,23 +107,54 @@ fn run(session: &Session, report: &mut Report, arguments: &Arguments) -> Result<
         return Ok(());
     }
 
+    let fields = grid.fields(session.memory(), quantities)?;
+    let halo = Halo { session, grid: &grid, directions: &directions, fields: &fields };
+    if arguments.untimed {
+        return modes.into_iter().try_for_each(|&mode| repeat(halo, mode, arguments.iterations.get()));
+    }
     // Packing by hand must work on an MPI that can't take the probe's device memory.
     let hopeless =
         modes.iter().any(|mode| mode.uses_datatypes()) && BlockCost::of_sending(session)?.is_hopeless(blocks);
-    let fields = (0..quantities).map(|quantity| grid.field(quantity));
-    let fields: Vec<_> = fields
-        .map(|(before, after)| Output::updated(session.memory(), before, after))
-        .collect::<Result<_>>()?;
-    let halo = Halo { session, directions: &directions, fields: &fields };
-    for mode in modes {
-        let skipped = hopeless && mode.uses_datatypes();
-        let means = if skipped { None } else { mode.means(halo, own_bytes)? };
-        let floor = if mode.uses_datatypes() { floor(halo, arguments.floor.floor, own_bytes)? } else { None };
+    for &mode in modes {
+        let means = if hopeless && mode.uses_datatypes() { None } else { mode.means(halo)? };
+        let floor_means =
+            if mode.uses_datatypes() { floors(halo, arguments.floor.floor)? } else { Vec::new() };
         let subject =
             means.as_ref().map(|means| mode.prepare(halo, means, Entry::Application)).transpose()?;
-        let floors = floor.iter().map(|(mode, means)| mode.prepare(halo, means, Entry::Library));
-        let case = Case { name: &name, operation: &mode.name(), bytes, blocks, divisor: 1 };
-        report.time(&case, subject, floors.collect::<Result<_>>()?)?;
+        let mut floors = Vec::new();
+        for (floor, means) in &floor_means {
+            floors.push(repeated(floor.prepare(halo, means, Entry::Library)?, mode.exchanges()));
+        }
+        floors.extend(means.as_ref().map(|means| mode.extra_work(halo, means)).transpose()?.flatten());
+        let case = Case { name: &name, operation: &mode.name(), bytes, blocks, divisor: mode.exchanges() };
+        report.time(&case, subject, floors)?;
+    }
+    Ok(())
+}
+
+/// What the modes that use datatypes are timed beside.
+fn floors(halo: Halo, transport: Transport) -> Result<Vec<(Mode, Means)>> {
+    let (modes, most): (&[Mode], _) = match transport {
+        _ if halo.session.is_paced() => (&[Mode::ByHand, Mode::ByHandSplit, Mode::Empty], 3),
+        _ if halo.session.device().is_none() => (&[], 0),
+        Transport::Direct => (&[Mode::ByHandIpc, Mode::ByHand], 1),
+        Transport::Oneshot => (&[Mode::ByHand], 1),
+    };
+    let possible = |mode: &Mode| Some(mode.means(halo).transpose()?.map(|means| (*mode, means)));
+    modes.iter().filter_map(possible).take(most).collect()
+}
+
+fn repeated(Contender { name, outputs, mut operation }: Contender, times: u32) -> Contender {
+    Contender::new(&name, outputs, move || (0..times).try_for_each(|_| operation()))
+}
+
+/// On the paced driver, each exchange is followed by a mark.
+fn repeat(halo: Halo, mode: Mode, exchanges: usize) -> Result<()> {
+    let Some(means) = mode.means(halo)? else { return usage(false, "CUDA IPC is refused") };
+    let (mut operation, paced) = (mode.prepare(halo, &means, Entry::Application)?.operation, Paced::find());
+    for _ in 0..exchanges.div_ceil(mode.exchanges() as usize) {
+        operation()?;
+        paced.inspect(|paced| paced.mark());
     }
     Ok(())
 }

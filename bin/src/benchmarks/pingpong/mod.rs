@@ -56,22 +56,29 @@ fn time(
         Some(gpu) if floor == Transport::Direct => Shared::map(mpi, gpu, &source, &[peer(mpi)])?,
         _ => None,
     };
-    let wire;
-    let floor = match (session.device(), &shared) {
+    let by_hand = session.device().filter(|_| shared.is_none() || session.is_paced());
+    let pinned = by_hand.map(|gpu| Buffer::blank(Memory::Pinned(gpu), shape.bytes())).transpose()?;
+    let (signal, mut floors) = (Buffer::blank(Memory::Host, 1)?, Vec::new());
+    match (session.device(), &shared) {
         (Some(gpu), Some(shared)) => {
-            wire = Buffer::blank(Memory::Host, 1)?;
-            direct(mpi, gpu, shape, shared.of(peer(mpi)), &wire, &destination)?
+            floors.push(direct(mpi, gpu, shape, shared.of(peer(mpi)), &signal, &destination)?);
         }
-        (Some(gpu), None) => {
-            wire = Buffer::blank(Memory::Pinned(gpu), shape.bytes())?;
-            one_shot(session, shape, &source, &wire, &destination)?
-        }
-        (None, _) => through("library", Entry::Library),
-    };
+        (Some(_), None) => {}
+        (None, _) => floors.push(through("library", Entry::Library)),
+    }
+    if let Some(pinned) = &pinned {
+        floors.push(one_shot(session, shape, &source, pinned, &destination)?);
+    }
+    if session.is_paced() {
+        let nothing = mpi.bytes(signal.at(0), 0)?;
+        floors.push(Contender::new("empty", &[], move || {
+            there_and_back(mpi, Entry::Library, &nothing, &nothing)
+        }));
+    }
     let blocks = shape.count_blocks();
     let subject = (!cost.is_hopeless(blocks)).then(|| through("MPI", Entry::Application));
     let case = Case { name: &shape.name, operation: "one-way", bytes: shape.bytes(), blocks, divisor: 2 };
-    report.time(&case, subject, vec![floor])
+    report.time(&case, subject, floors)
 }
 
 /// A host message says that the source is ready, our own kernel reads it, and another message releases it.

@@ -77,6 +77,11 @@ impl Gpu {
         // SAFETY: the stream lives as long as `self`.
         Ok(unsafe { self.driver.cuStreamSynchronize(self.stream) }?)
     }
+
+    pub fn wait_for_default_stream(&self) -> Result<(), Error> {
+        // SAFETY: that stream always exists.
+        Ok(unsafe { self.driver.cuStreamSynchronize(CUstream::default()) }?)
+    }
 }
 
 impl Drop for Gpu {

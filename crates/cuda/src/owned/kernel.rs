@@ -1,11 +1,11 @@
-//! Kernels that take one parameter, on a GPU's own stream.
+//! Kernels that take one parameter, on a GPU's own stream or the default one.
 
 use std::collections::hash_map::Entry;
 use std::ffi::{CString, c_uint};
 use std::ptr::null_mut;
 
 use super::gpu::{Error, Gpu};
-use crate::driver::{CUfunction, CUmodule};
+use crate::driver::{CUfunction, CUmodule, CUstream};
 
 /// The threads of a block, in every launch.
 pub const THREADS: usize = 256;
@@ -57,12 +57,25 @@ impl Kernel<'_> {
     /// As for [`Self::run`], and the memory must live until [`Gpu::wait`].
     #[inline]
     pub unsafe fn launch<Job>(self, blocks: usize, job: &Job) -> Result<(), Error> {
-        let (Gpu { driver, stream, .. }, function) = (self.gpu, self.function);
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch_on(self.gpu.stream, blocks, job) }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], and the memory must live until [`Gpu::wait_for_default_stream`].
+    pub unsafe fn launch_on_default_stream<Job>(self, blocks: usize, job: &Job) -> Result<(), Error> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch_on(CUstream::default(), blocks, job) }
+    }
+
+    #[inline]
+    unsafe fn launch_on<Job>(self, stream: CUstream, blocks: usize, job: &Job) -> Result<(), Error> {
+        let (driver, function) = (&self.gpu.driver, self.function);
         let (blocks, threads) = (blocks as c_uint, THREADS as c_uint);
         let mut job = std::ptr::from_ref(job).cast_mut().cast();
         // SAFETY: passed on to the caller. The driver only reads the parameter.
         Ok(unsafe {
-            driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, *stream, &mut job, null_mut())
+            driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, &mut job, null_mut())
         }?)
     }
 }

@@ -4,12 +4,14 @@ use super::host;
 use super::job::Direction;
 use crate::buffer::{Buffer, Memory, Place};
 use crate::ipc::Remote;
+use crate::paced::Paced;
 use crate::shape::Strided;
 use crate::timer::Operation;
 use anyhow::Result;
 use bytemuck::NoUninit;
 use cuda::driver::DevicePointer;
-use cuda::owned::{Gpu, Ptx, THREADS};
+use cuda::owned::{Gpu, Kernel, Ptx, THREADS};
+use std::time::Duration;
 
 const KERNEL: Ptx = Ptx { name: "halo", text: include_str!("fused.ptx") };
 /// The bytes of a cell.
@@ -78,14 +80,7 @@ pub fn copy<'a>(
     direction: Direction,
 ) -> Result<Operation<'a>> {
     if let Some(gpu) = gpu {
-        let of_region = |Region { field, pattern, packed }: &Region| {
-            let (field, packed) = (Cells::in_buffer(field, pattern), Cells::packed(*packed, pattern));
-            match direction {
-                Direction::Pack => chunks(field, packed, pattern),
-                Direction::Unpack => chunks(packed, field, pattern),
-            }
-        };
-        return kernel(gpu, regions.iter().flat_map(of_region).collect());
+        return kernel(gpu, chunks_of(&regions, direction));
     }
     let to_loop =
         |region: Region<'a>| host::strided(region.pattern, region.field.at(0), region.packed, direction);
@@ -103,11 +98,61 @@ pub fn copy_directly<'a>(gpu: &'a Gpu, pairs: &[Pair<'a>]) -> Result<Operation<'
     kernel(gpu, pairs.iter().flat_map(of_pair).collect())
 }
 
+/// A pack on the default stream, which stands for the application's own work.
+pub struct Background<'a> {
+    gpu: &'a Gpu,
+    launch: Launch<'a>,
+    paced: Option<(Paced, Duration)>,
+}
+
+impl<'a> Background<'a> {
+    /// On the paced driver, where other kernels take no time, this one takes `paced_time`.
+    pub fn packing(gpu: &'a Gpu, regions: &[Region<'a>], paced_time: Duration) -> Result<Self> {
+        let launch = Launch::new(gpu, &chunks_of(regions, Direction::Pack))?;
+        Ok(Self { gpu, launch, paced: Paced::find().zip(Some(paced_time)) })
+    }
+
+    /// Gives `work` a way to launch the kernel, and then waits for it.
+    pub fn beside(&self, work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>) -> Result<()> {
+        let Launch { kernel, blocks, table } = &self.launch;
+        let outcome = work(&|| {
+            self.paced.inspect(|&(paced, time)| paced.next_kernel_takes(time));
+            // SAFETY: as in `kernel`, and it is waited for below.
+            Ok(unsafe { kernel.launch_on_default_stream(*blocks, &table.at(0).device_pointer()) }?)
+        });
+        self.gpu.wait_for_default_stream()?;
+        outcome
+    }
+}
+
+struct Launch<'a> {
+    kernel: Kernel<'a>,
+    blocks: usize,
+    table: Buffer<'a>,
+}
+
+impl<'a> Launch<'a> {
+    fn new(gpu: &'a Gpu, chunks: &[Chunk]) -> Result<Self> {
+        let table = Buffer::holding(Memory::Device(gpu), bytemuck::cast_slice(chunks))?;
+        Ok(Self { kernel: gpu.kernel(&KERNEL, "halo_fused")?, blocks: chunks.len(), table })
+    }
+}
+
 fn kernel(gpu: &Gpu, chunks: Vec<Chunk>) -> Result<Operation<'_>> {
-    let table = Buffer::holding(Memory::Device(gpu), bytemuck::cast_slice(&chunks))?;
-    let (kernel, blocks) = (gpu.kernel(&KERNEL, "halo_fused")?, chunks.len());
+    let Launch { kernel, blocks, table } = Launch::new(gpu, &chunks)?;
     // SAFETY: the kernel takes the table's address, and each region was checked against its buffers.
     Ok(Box::new(move || Ok(unsafe { kernel.run(blocks, &table.at(0).device_pointer()) }?)))
+}
+
+fn chunks_of(regions: &[Region], direction: Direction) -> Vec<Chunk> {
+    let of_region = |Region { field, pattern, packed }: &Region| {
+        let (field, packed) = (Cells::in_buffer(field, pattern), Cells::packed(*packed, pattern));
+        match direction {
+            Direction::Pack => chunks(field, packed, pattern),
+            Direction::Unpack => chunks(packed, field, pattern),
+        }
+    };
+    regions.iter().flat_map(of_region).collect()
 }
 
 fn chunks(from: Cells, to: Cells, pattern: &Strided) -> Vec<Chunk> {

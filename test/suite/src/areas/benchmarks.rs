@@ -10,11 +10,16 @@ use crate::job::{Job, Preload};
 use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
+use crate::route::NO_DIRECT;
 use crate::row::{Row, Verdict, custom};
 
+pub const HALO_KERNEL: &str = "crates/harness/src/floor/fused.ptx";
 const HALO: &str = "bench-halo-exchange 2 12 10 8 --quantities 2";
 /// On three ranks, the parts differ in size.
 const HALO_BY_HAND: &str = "bench-halo-exchange 2 13 10 8 --quantities 2 --mode persistent,by-hand-split,by-hand-ipc --floor oneshot";
+/// Often enough for the library to have seen that they repeat.
+const HALO_IN_OTHER_WAYS: &str = "bench-halo-exchange 12 7 6 5 --radius 2 --quantities 2 --budget 1000 \
+    --mode waitany,waitsome,testall,swapped,phases,remade,mixed,shuffled,overlap,empty";
 const COLLECTIVES: &str = "bench-mpi-collectives --max-bytes 8 --samples 1";
 const OVERHEADS: &str = "bench-mpi-overheads --max-bytes 1KiB --samples 1";
 const HALO_BY_NEIGHBOURS: &str = "bench-halo-exchange 2 12 10 8 --quantities 2 --mode neighbor";
@@ -23,11 +28,14 @@ const PACK: &str = "bench-mpi-pack --set all --max-bytes 64KiB --samples 1";
 const PINGPONG_1D: &str = "bench-mpi-pingpong-1d --floor oneshot --max-bytes 64KiB --samples 1";
 const PINGPONG_ND: &str = "bench-mpi-pingpong-nd --max-bytes 64KiB --samples 1";
 
-/// At `DEBUG`, the library prints its counters if it is there at all.
+/// `command` may start with variables. At `DEBUG`, the library prints its counters if it is there at all.
 fn run(mpi: &Mpi, command: &str, memory: &str, ranks: usize, preloads: &[Preload]) -> Result<Output> {
     let mut program = shell_words::split(&format!("{command} --memory {memory} --skip-over 1000"))?;
-    program[0] = host::path(&format!("target/release/{}", program[0]));
     let mut variables = vec![(None, "TEMPI_OUTPUT_LEVEL=DEBUG".to_owned())];
+    while program[0].contains('=') {
+        variables.push((None, program.remove(0)));
+    }
+    program[0] = host::path(&format!("target/release/{}", program[0]));
     if mpi.name == "abi" {
         // It shares its launcher with the ordinary MPICH, which a benchmark would load.
         variables.push((
@@ -44,9 +52,10 @@ fn every_row_is_ok(output: &Output) -> Result<()> {
     Ok(())
 }
 
-fn with_us(name: &str, command: &'static str, ranks: usize) -> Row {
+fn with_us(name: &str, command: &str, ranks: usize) -> Row {
+    let command = command.to_owned();
     custom(name, move |mpi| {
-        run(mpi, command, "device", ranks, &[Preload::Tempi])?.require(|output| {
+        run(mpi, &command, "device", ranks, &[Preload::Tempi])?.require(|output| {
             ensure!(output.counter(0, "kernel_launches").is_ok(), "the library was not called");
             ensure!(
                 !output.stderr.contains("no CUDA IPC") || !host::simulated(),
@@ -77,10 +86,11 @@ fn with_lost_data(name: &str, command: &'static str) -> Row {
 }
 
 /// The benchmarks in test/fortran and test/python, which check their own bytes.
-pub fn through_a_binding(language: Language) -> [Row; 4] {
+pub fn through_a_binding(language: Language) -> [Row; 5] {
     let cases = [
         ("pingpong", "pingpong-cuda 1"),
         ("halo", "halo 1 5 2 2"),
+        ("halo_floors", "halo-floors 1 33 1 2"),
         ("host_halo", "halo-host 1 5 2 2"),
         ("pack", "pack-host 1 50 2"),
     ];
@@ -91,6 +101,7 @@ pub fn through_a_binding(language: Language) -> [Row; 4] {
                 Err(reason) => return Ok(Verdict::Skipped(reason)),
             };
             program.extend(arguments.split(' ').map(String::from));
+            program.extend((name == "halo_floors").then(|| host::path(HALO_KERNEL)));
             Job::default().run(mpi, &program)?.require(every_row_is_ok)?;
             Ok(Verdict::Passed)
         })
@@ -158,6 +169,8 @@ pub fn rows() -> Vec<Row> {
         with_us("halo_exchange_on_8_ranks", HALO, 8),
         with_us("halo_exchange_by_neighbours", HALO_BY_NEIGHBOURS, 4),
         with_us("halo_exchange_by_hand", HALO_BY_HAND, 3),
+        with_us("halo_exchange_in_other_ways", HALO_IN_OTHER_WAYS, 3),
+        with_us("halo_exchange_in_other_ways::no_direct", &format!("{NO_DIRECT} {HALO_IN_OTHER_WAYS}"), 2),
         with_us("collectives", COLLECTIVES, 3),
         with_us("overheads", OVERHEADS, 2),
         without_us("halo_exchange", HALO, 2),

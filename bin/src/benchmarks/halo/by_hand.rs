@@ -1,22 +1,16 @@
-//! The ways of exchanging a halo.
+//! The ways of exchanging a halo without datatypes, as an expert would.
 
 use super::grid::{CELL, Direction};
-use crate::benchmarks::session::Session;
+use super::part::{End, Halo, RECEIVING, SENDING};
 use anyhow::Result;
 use cuda::owned::Gpu;
-use harness::buffer::{Buffer, Output};
-use harness::datatype::{Axis, Constructor, Scalar};
+use harness::buffer::Buffer;
 use harness::floor::Direction as Way;
 use harness::floor::fused::{self, Pair, Region};
 use harness::ipc::Shared;
 use harness::mpi::{Entry, Exchange, Transfer};
 use harness::shape::Strided;
 use harness::timer::Operation;
-
-/// The peer and region of one end of a direction.
-type End = fn(&Direction) -> (usize, &[Axis]);
-const SENDING: End = |direction| (direction.to, &direction.interior);
-const RECEIVING: End = |direction| (direction.from, &direction.ghosts);
 
 #[derive(Clone, Copy)]
 pub enum Messages {
@@ -30,17 +24,23 @@ pub struct Wire<'a> {
     pub incoming: Buffer<'a>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Halo<'a> {
-    pub session: &'a Session,
-    pub directions: &'a [Direction],
-    pub fields: &'a [Output<'a>],
-}
-
 impl<'a> Halo<'a> {
-    /// A subarray for each neighbour and quantity.
-    pub fn with_datatypes(self) -> Result<Exchange<'a>> {
-        Ok(Exchange { receives: self.subarrays(RECEIVING)?, sends: self.subarrays(SENDING)? })
+    /// What the messages cost the MPI library, apart from their bytes.
+    pub fn empty(self, wire: &'a Wire<'a>, entry: Entry) -> Result<Operation<'a>> {
+        let side = |end: End, buffer: &'a Buffer| -> Result<Vec<_>> {
+            let message = self.session.mpi.bytes(buffer.at(0), 0)?;
+            let peers = self
+                .directions
+                .iter()
+                .flat_map(|direction| self.fields.iter().map(move |_| end(direction).0));
+            Ok(peers
+                .enumerate()
+                .map(|(tag, peer)| Transfer { message: message.clone(), peer, tag })
+                .collect())
+        };
+        let exchange =
+            Exchange { receives: side(RECEIVING, &wire.incoming)?, sends: side(SENDING, &wire.outgoing)? };
+        self.in_turn([Ok(exchange)], entry)
     }
 
     pub fn by_hand(self, wire: &'a Wire<'a>, messages: Messages, entry: Entry) -> Result<Operation<'a>> {
@@ -67,22 +67,6 @@ impl<'a> Halo<'a> {
         }
         let (mpi, mut copy) = (&self.session.mpi, fused::copy_directly(gpu, &pairs)?);
         Ok(Box::new(move || mpi.barrier().and_then(|()| copy()).and_then(|()| mpi.barrier())))
-    }
-
-    fn subarrays(self, end: End) -> Result<Vec<Transfer<'a>>> {
-        let mut transfers = vec![];
-        for (peer, axes) in self.directions.iter().map(end) {
-            let subarray = Constructor::Subarray { axes: axes.into() }.of(Scalar::Double);
-            let message = self.session.mpi.message(self.fields[0].buffer.at(0), 1, &subarray)?;
-            for field in self.fields {
-                transfers.push(Transfer {
-                    message: message.moved(field.buffer.at(0), 1)?,
-                    peer,
-                    tag: transfers.len(),
-                });
-            }
-        }
-        Ok(transfers)
     }
 
     /// The copy between the fields and `wire`, and the messages that carry `wire`.
