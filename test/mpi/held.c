@@ -3,6 +3,7 @@
 
 #include "run.h"
 #include "tempi_sim.h"
+#include "tickets.h"
 #include "together.h"
 
 static bool in_one_launch(Run *run) { return whole_run(run) == 1; }
@@ -86,6 +87,7 @@ CASE(knob_defers_nothing) {
     received = shared_new();
     Run run = run_new(new_comm());
     warm_up(&run);
+    stay_direct();
     send_part_and_stop_calling(&run, control_run() ? NULL : close_gate);
     CHECK(!gate || gate_open(gate));
     wait_all(PART, run.requests);

@@ -111,6 +111,7 @@ static void in_every_style(void (*check)(Exchange *, int round)) {
         Exchange exchange = exchange_new(STYLES[s]);
         for (int round = 0; round < ROUNDS; round++) {
             describe("style %d, round %d, by %s", s, round, COMPLETIONS[round % LENGTH(COMPLETIONS)].name);
+            stay_direct();
             check(&exchange, round);
         }
         free_all(2 * MESSAGES, exchange.requests);
@@ -188,6 +189,7 @@ static void check_work_that_waits_for_the_peer(bool rank_0_sends) {
         for (int round = 0; round < ROUNDS; round++) {
             describe("way %d, turn %d, round %d", turn / 4, turn % 4, round);
             Transfer transfer;
+            stay_direct();
             refill(&data, 2 * round + rank);
             Mode mode = rank_0_sends ? STANDARD : SYNCHRONOUS;
             sends ? send_begin(send_form(8 * timing + 2 * mode), &data, (Envelope){peer, 0, comm}, &transfer)
@@ -224,6 +226,7 @@ CASE(collectives_overlap_later_work) {
             CHECK(timing != PERSISTENT || call_post(call) == MPI_SUCCESS);
             for (int round = 0; round < (once ? 1 : WARM_UP); round++) {
                 describe("%s, round %d", call->name, round);
+                stay_direct();
                 once ? (void)0 : call_refill(call);
                 CHECK_EQ(timing == PERSISTENT ? MPI_Start(&call->request) : call_post(call), MPI_SUCCESS);
                 Gate *gate = gate_close(NULL, NEVER);
@@ -320,6 +323,7 @@ CASE(tests_do_not_wait_for_earlier_work) {
         Data out = data_new(sender, 1, run.type, 0);
         for (int round = 0; round < WARM_UP + 2; round++) {
             describe("from %s memory, round %d", KIND_NAMES[sender], round);
+            stay_direct();
             refill(&out, round);
             Gate *gate = rank == 1 ? gate_close(NULL, NEVER) : NULL;
             for (int i = 0; i < RUN; i++) {
@@ -345,6 +349,7 @@ CASE(tests_do_not_wait_for_earlier_work) {
 
 // A send that is not held packs in its own call, and waits there until the gate gives up.
 static bool test_sends_behind_a_gate(Run *run) {
+    stay_direct();
     if (rank == 1) {
         return receive_range(run, 0, PART), false;
     }
@@ -395,6 +400,7 @@ CASE(sender_finishes_after_a_test_and_a_barrier) {
     for (int round = 0; round < 4 * WARM_UP; round++) {
         int tests = round % 8, done;
         describe("round %d, after %d tests", round, tests);
+        stay_direct();
         MPI_Request request;
         refill(&data, 2 * round + rank);
         rank == 0 ? MPI_Issend(DATA(data), 1, 0, WORLD, &request)

@@ -435,7 +435,7 @@ static void run_thread(int thread) {
     Player *player = &players[thread];
     MPI_Datatype type = strided(5, 2);
     player->out = data_new(DEVICE, 2, type, 0), player->in = data_new(DEVICE, 2, type, 0);
-    for (uint64_t seed = first_seed(); seed < end_seed(getenv("TEST_ALL") ? 200 : 12); seed++) {
+    for (uint64_t seed = first_seed(); seed < end_seed(getenv("TEST_ALL") ? 200 : 20); seed++) {
         play_seed(player, seed, thread_count > 1);
     }
     FINISH(player->out);

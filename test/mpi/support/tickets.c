@@ -1,5 +1,6 @@
 #include "tickets.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <unistd.h>
 
@@ -43,6 +44,12 @@ void clear_the_way(void) {
         LIBRARY(PMPI_Allreduce)(MPI_IN_PLACE, &clear, 1, MPI_INT, MPI_LAND, WORLD);
     }
     memory_free(&memory);
+}
+
+void stay_direct(void) {
+    if (dlsym(RTLD_DEFAULT, "tickets_posted")) {
+        clear_the_way();
+    }
 }
 
 void refill(Data *data, uint64_t seed) {

@@ -14,6 +14,8 @@ int new_tickets(void);
 
 // Collective. Afterwards every rank takes tickets, and no spill is still making senders avoid the route.
 void clear_the_way(void);
+// The same if the row counts tickets, for a case that other rows run on the ordinary routes.
+void stay_direct(void);
 
 // A barrier that the library does not see.
 void meet(void);

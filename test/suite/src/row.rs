@@ -117,6 +117,11 @@ impl Row {
         Self { needs_direct: true, ..self }
     }
 
+    /// For a case that keeps itself on the direct route by `support/tickets.h`.
+    pub fn counting_tickets(self) -> Self {
+        self.needs_direct().preloads(&[Preload::Tempi, Preload::Source("test/mpi/preload/count_tickets.c")])
+    }
+
     /// Turns the direct route off, for a row that is about how the ordinary routes work.
     pub fn ordinary(self) -> Self {
         self.env(NO_DIRECT)

@@ -3,7 +3,6 @@
 use anyhow::ensure;
 
 use crate::host;
-use crate::job::Preload;
 use crate::route::Route;
 use crate::row::{Row, case};
 
@@ -63,7 +62,7 @@ fn held_sends() -> Vec<Row> {
         held("timer_posts_what_is_held").variant("by_the_knob").env("TEMPI_BURST="),
         counted(held("run_shares_one_launch").variant("counted"), true),
         counted(undeferred().variant("no_direct").ordinary(), false),
-        undeferred().variant("direct").needs_direct(),
+        undeferred().variant("direct").counting_tickets(),
     ]);
     if host::flag("TEST_ALL") {
         rows.push(held("long_hold_is_reported").warns(&["TEMPI_NO_DEFER"]));
@@ -72,9 +71,8 @@ fn held_sends() -> Vec<Row> {
 }
 
 fn halos() -> Vec<Row> {
-    let tickets = [Preload::Tempi, Preload::Source("test/mpi/preload/count_tickets.c")];
     let halo = |name| case("replay", name).variant("halo").needs_direct();
-    let on_a_node = |name| halo(name).variant("on_a_node").preloads(&tickets);
+    let on_a_node = |name| halo(name).variant("on_a_node").counting_tickets();
     let between_nodes = |name| halo(name).variant("between_nodes").env("TEMPI_RANKS_PER_NODE=1");
     let mut rows = Vec::new();
     rows.extend(HALOS.map(on_a_node));

@@ -17,9 +17,9 @@ const MESSAGES: [&str; 8] = [
 pub fn rows() -> Vec<Row> {
     let overlap = |name| case("overlap", name);
     let on_any_route = || MESSAGES.into_iter().chain(["collectives_overlap_later_work"]).map(overlap);
-    let mut rows: Vec<_> = on_any_route().collect();
+    let mut rows: Vec<_> = on_any_route().map(|row| row.variant("direct").counting_tickets()).collect();
     rows.extend(["file_access_overlaps_later_work", "partitions_overlap_later_work"].map(overlap));
-    for route in [Route::Staged, Route::Device] {
+    for route in Route::ORDINARY {
         rows.extend(on_any_route().map(|row| route.force(row)));
     }
     rows.extend(MESSAGES[..2].iter().map(|name| overlap(name).variant("thread_multiple").threaded()));

@@ -212,7 +212,7 @@ fn other_files_are_refused_with_the_cause() -> Result<()> {
         (&VERSION_1[..VERSION_1.len() / 2], "cut short"),
         (&VERSION_1.replacen(',', ";", 1), "not valid JSON"),
         (&with(json!({"/seconds": "long"}))?, "\"long\""),
-        (&with(json!({"/format_version": 2, "/findings": "changed"}))?, "version 2"),
+        (&with(json!({"/format_version": 3, "/findings": "changed"}))?, "version 3"),
     ] {
         let output = attempt(file.as_bytes())?;
         let is_clear = output.stderr.contains("job.json") && output.stderr.contains(cause);

@@ -46,7 +46,7 @@ fn one_shot(report: &Value) -> Result<()> {
     ensure!(report["total"]["type_cache_hits"].as_u64() > Some(0));
     ensure!(report["program"].as_str().is_some_and(|line| line.ends_with("/report three_exchanges")));
     has(json!({
-        "/format_version": 1,
+        "/format_version": 2,
         "/knobs/TEMPI_DATATYPE_ONESHOT": "",
         "/total/routes": {"oneshot": 12, "staged": 0, "device": 0, "direct": 0, "host": 0, "pack": 0},
         "/total/route_bytes/oneshot": 12 * 1200,
