@@ -17,13 +17,13 @@ export!([Session_attach_buffer] + c (session: usize, buf: Address, size: Count) 
     attach(call, buf, size.into())
 });
 
-export!([Buffer_detach] + c (buf: Out<i64>, size: Out<Count>) on world(), Ordinary => |call| detach(call, buf, size));
+export!([Buffer_detach] + c (buf: Out<i64>, size: Out<Count>) on world(), Waits => |call| detach(call, buf, size));
 
-export!([Comm_detach_buffer] + c (comm: Comm, buf: Out<i64>, size: Out<Count>) on comm, Ordinary => |call| {
+export!([Comm_detach_buffer] + c (comm: Comm, buf: Out<i64>, size: Out<Count>) on comm, Waits => |call| {
     detach(call, buf, size)
 });
 
-export!([Session_detach_buffer] + c (session: usize, buf: Out<i64>, size: Out<Count>) on world(), Ordinary => |call| {
+export!([Session_detach_buffer] + c (session: usize, buf: Out<i64>, size: Out<Count>) on world(), Waits => |call| {
     detach(call, buf, size)
 });
 

@@ -3,11 +3,11 @@
 use super::export;
 use super::watch::Seen;
 use engine::collective;
+use mpi::Call;
 use mpi::collective::Form::{self, Blocking, Nonblocking, Persistent};
 use mpi::collective::Pattern::{self, *};
 use mpi::collective::Shape::{self, Even, V, W};
 use mpi::collective::{Arguments, Signature, Words};
-use mpi::{Call, Comm};
 
 /// Exports a collective in its forms. All take eleven words: those past a call's own are never looked at.
 macro_rules! collectives {
@@ -60,6 +60,3 @@ collectives! {
     ReduceScatter V: Reduce_scatter, Ireduce_scatter, Reduce_scatter_init;
     ReduceLocal Even: Reduce_local;
 }
-
-// It may be how the application learns that a freed receive has arrived, and it closes a burst.
-export!([Barrier] (comm: Comm) on comm, Waits => |call| call.forward());

@@ -13,7 +13,7 @@ use mpi::{Comm, Out, Result};
 /// Each row lists the arguments between the old communicator and the new one.
 macro_rules! constructors {
     ($($name:ident($($argument:ident),*) $topology:literal;)*) => {$(
-        export!([$name] (comm: Comm, $($argument: usize,)* made: Out<Comm>) on comm, Ordinary => |call| {
+        export!([$name] (comm: Comm, $($argument: usize,)* made: Out<Comm>) on comm, Waits => |call| {
             construct(call, comm, made, $topology)
         });
     )*};
@@ -41,7 +41,7 @@ fn welcome(parent: Comm, comm: Comm, has_topology: bool) -> Result<()> {
 
 export!([Cart_create, Graph_create] (
     comm: Comm, count: usize, lengths_or_index: usize, periods_or_edges: usize, reorder: c_int, made: Out<Comm>
-) on comm, Ordinary => |call| {
+) on comm, Waits => |call| {
     let repeat = |on: Comm| mpi::topology::repeat(call, on);
     construct_placed(call, comm, reorder, made, &Recipe::Whole(&repeat))
 });
@@ -49,12 +49,12 @@ export!([Cart_create, Graph_create] (
 export!([Dist_graph_create] (
     comm: Comm, count: usize, sources: usize, degrees: usize, destinations: usize, weights: usize, info: usize,
     reorder: c_int, made: Out<Comm>
-) on comm, Ordinary => |call| construct_placed(call, comm, reorder, made, &Recipe::Distributed));
+) on comm, Waits => |call| construct_placed(call, comm, reorder, made, &Recipe::Distributed));
 
 export!([Dist_graph_create_adjacent] (
     comm: Comm, inward: usize, sources: usize, in_weights: usize, outward: usize, destinations: usize,
     out_weights: usize, info: usize, reorder: c_int, made: Out<Comm>
-) on comm, Ordinary => |call| construct_placed(call, comm, reorder, made, &Recipe::Distributed));
+) on comm, Waits => |call| construct_placed(call, comm, reorder, made, &Recipe::Distributed));
 
 /// For the calls whose last arguments are `reorder` and the new communicator.
 fn construct_placed(
@@ -75,15 +75,19 @@ fn construct_placed(
     welcome(parent, comm, true)
 }
 
-export!([Comm_set_info] (comm: Comm, info: usize) on comm, Ordinary => |call| {
+export!([Comm_set_info] (comm: Comm, info: usize) on comm, Waits => |call| {
     call.forward().and_then(|()| topology::Communicator::of(comm)?.read_hints())
 });
 
-export!([Comm_create_errhandler, File_create_errhandler, Win_create_errhandler] (
+export!([Comm_create_errhandler, Errhandler_create, File_create_errhandler, Win_create_errhandler] (
     function: usize, made: usize
 ) on world(), Ordinary => |call| call.forward().map(|()| note_handler()));
 
-export!([Comm_free = false, Comm_disconnect = true] (comm: Out<Comm>) on world(), Ordinary => |call, waits| {
+export!([Comm_create_errhandler_x, File_create_errhandler_x, Win_create_errhandler_x] as "MPIX_" (
+    function: usize, destructor: usize, state: usize, made: usize
+) on world(), Ordinary => |call| call.forward().map(|()| note_handler()));
+
+export!([Comm_free = false, Comm_disconnect = true] (comm: Out<Comm>) on world(), Waits => |call, waits| {
     let Some(comm) = comm.load().filter(|comm| !comm.is_null()) else { return call.forward() };
     p2p::forget_comm(comm);
     if waits {

@@ -20,14 +20,14 @@ macro_rules! accesses {
     ($plain:tt $at:tt ($($last:ident: $type:ty)?) => |$call:ident, $with:pat_param, $access:ident| $body:expr) => {
         export!($plain + c (
             handle: File, buf: Address, count: Count, datatype: Datatype $(, $last: $type)?
-        ) on handle, Ordinary => |$call, row| {
+        ) on handle, Waits => |$call, row| {
             let (reads, $with) = row;
             let $access = Access { file: handle, offset: None, data: Data::new(buf, count, datatype), reads };
             $body
         }; Seen::Buffer(Data::new(buf, count, datatype), Purpose::Other));
         export!($at + c (
             handle: File, offset: i64, buf: Address, count: Count, datatype: Datatype $(, $last: $type)?
-        ) on handle, Ordinary => |$call, row| {
+        ) on handle, Waits => |$call, row| {
             let (reads, $with) = row;
             let $access = Access { file: handle, offset: Some(offset), data: Data::new(buf, count, datatype), reads };
             $body
@@ -64,8 +64,8 @@ accesses!([
 export!([
     File_read_all_end, File_write_all_end, File_read_ordered_end, File_write_ordered_end,
     File_read_at_all_end, File_write_at_all_end
-] (handle: File, buf: Address, status: Statuses) on handle, Ordinary => |call| file::end(call, handle, buf, status));
+] (handle: File, buf: Address, status: Statuses) on handle, Waits => |call| file::end(call, handle, buf, status));
 
-export!([File_open] (comm: Comm, name: Address, mode: c_int, info: Info, made: Address) on comm, Ordinary => |call| {
+export!([File_open] (comm: Comm, name: Address, mode: c_int, info: Info, made: Address) on comm, Waits => |call| {
     topology::unseen(|| call.forward())
 });

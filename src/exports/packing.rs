@@ -1,9 +1,8 @@
-//! Packing, unpacking and freeing datatypes (MPI 4.1, chapter 5).
+//! Packing and unpacking (MPI 4.1, sections 5.2 and 5.3).
 
 use super::boundary::{Entered, world};
 use super::export;
 use super::watch::Seen;
-use engine::datatype;
 use engine::route::Direction::{self, Pack, Unpack};
 use engine::route::left::Purpose;
 use engine::route::pack::{Format, Packing};
@@ -32,10 +31,6 @@ export!([Unpack_external] + c (
 ) on world(), Ordinary => |call| {
     pack(call, Unpack, Format::External(name), Data::new(buf, count, datatype), (packed, size, position))
 }; Seen::Buffer(Data::new(buf, count, datatype), Purpose::Other));
-
-export!([Type_free] (freed: Out<Datatype>) on world(), InBurst => |call| {
-    freed.load().map_or(Ok(()), datatype::forget).and_then(|()| call.forward())
-});
 
 #[inline(always)]
 fn pack<T: Copy + Into<i64> + TryFrom<i64>>(

@@ -12,10 +12,14 @@ use mpi::{Address, Class, Comm, Data, Datatype, Error, Info, Rank, Result, abi};
 
 export!([Win_create] + c (
     base: Address, size: i64, unit: Count, info: Info, comm: Comm, made: Address
-) on comm, Ordinary => |call| {
+) on comm, Waits => |call| {
     admit_together(Data::new(base, size, abi().byte), comm)?;
     forward(call, &[], &[unit.into()])
 });
+
+export!([Win_allocate, Win_allocate_shared] + c (
+    size: i64, unit: Count, info: Info, comm: Comm, base: Address, made: Address
+) on comm, Waits => |call| forward(call, &[], &[unit.into()]));
 
 export!([Win_attach] (win: Win, base: Address, size: i64) on win, Ordinary => |call| {
     forward(call, &[Data::new(base, size, abi().byte)], &[])
@@ -58,11 +62,11 @@ macro_rules! stream_calls {
         export!([$($message),*] as "MPIX_" (
             buf: Address, count: $count, datatype: Datatype, rank: Rank, tag: c_int, comm: Comm, a: usize, b: usize,
             c: usize
-        ) on comm, Ordinary => |call| forward(call, &[Data::new(buf, count, datatype)], &[]));
+        ) on comm, Waits => |call| forward(call, &[Data::new(buf, count, datatype)], &[]));
 
         export!([$allreduce] as "MPIX_" (
             buf: Address, result: Address, count: $count, datatype: Datatype, op: Op, comm: Comm
-        ) on comm, Ordinary => |call| forward(call, &[buf, result].map(|at| Data::new(at, count, datatype)), &[]));
+        ) on comm, Waits => |call| forward(call, &[buf, result].map(|at| Data::new(at, count, datatype)), &[]));
     };
 }
 stream_calls!(c_int: Allreduce_enqueue, Send_enqueue, Recv_enqueue, Isend_enqueue, Irecv_enqueue,

@@ -96,6 +96,24 @@ contains
         end do
     end subroutine
 
+    ! Two types take turns, and probably share a handle.
+    subroutine remade_types()
+        integer, pointer, contiguous :: out(:), in(:)
+        HANDLE(MPI_Datatype) :: column
+        integer :: round, stride, j
+        do round = 1, 10
+            stride = 2 + mod(round, 2)
+            call MPI_Type_vector(20, 1, stride, MPI_INTEGER, column, ierr)
+            call MPI_Type_commit(column, ierr)
+            out => on_device(pattern(rank))
+            in => on_device(blank())
+            call MPI_Sendrecv(out, 1, column, peer, 0, in, 1, column, peer, 0, world, MPI_STATUS_IGNORE, ierr)
+            call MPI_Type_free(column, ierr)
+            FINISH(in, merge(pattern(peer), blank(), [(mod(j, stride) == 0 .and. j < 20*stride, j=0, n - 1)]))
+            FINISH(out, pattern(rank))
+        end do
+    end subroutine
+
     ! Here the binding makes a datatype of the section, and frees it as soon as the call returns.
     subroutine array_sections()
         integer, pointer, contiguous :: out(:), in(:)

@@ -54,6 +54,7 @@ contains
         case ("narrow_faces_of_a_large_grid"); call narrow_faces_of_a_large_grid()
         case ("packed_subarrays"); call packed_subarrays()
         case ("fortran_basic_types"); call fortran_basic_types()
+        case ("remade_types"); call remade_types()
         case ("array_sections"); call array_sections()
         case ("struct_from_bottom"); call struct_from_bottom()
         case ("reductions_in_place"); call reductions_in_place()

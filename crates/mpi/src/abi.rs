@@ -190,6 +190,7 @@ abi! {
         double: Datatype = (c"ompi_mpi_double", 0x4c00_080b, 0x214),
         no_op: Op = (c"ompi_mpi_op_no_op", 0x5800_000e, 0x3d),
         land: Op = (c"ompi_mpi_op_land", 0x5800_0005, 0x30),
+        band: Op = (c"ompi_mpi_op_band", 0x5800_0006, 0x28),
         sum: Op = (c"ompi_mpi_op_sum", 0x5800_0003, 0x21),
         max: Op = (c"ompi_mpi_op_max", 0x5800_0001, 0x23),
     }

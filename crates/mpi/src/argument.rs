@@ -166,6 +166,16 @@ impl<'a, T: Copy + Into<i64>> Out<'a, T> {
 }
 
 impl<H: Handle> Out<'_, H> {
+    /// The array that starts here.
+    ///
+    /// # Safety
+    /// It must have `count` handles.
+    #[inline]
+    pub unsafe fn handles(self, count: usize) -> impl ExactSizeIterator<Item = H> {
+        // SAFETY: passed on to the caller.
+        (0..count).map(move |index| unsafe { abi().read(self.0.cast(), index) })
+    }
+
     #[inline]
     pub fn load(self) -> Option<H> {
         // SAFETY: as in `get`.

@@ -145,6 +145,11 @@ impl Datatype {
         self.envelope().map(|(_, lengths)| lengths.iter().sum())
     }
 
+    /// How many datatypes its constructor took.
+    pub fn parts(self) -> Result<usize> {
+        self.envelope().map(|(_, [.., datatypes])| datatypes)
+    }
+
     pub fn is_basic(self) -> Result<bool> {
         self.envelope().map(|(combiner, _)| is_basic(combiner))
     }

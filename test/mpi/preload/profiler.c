@@ -14,6 +14,9 @@
       (a, b, c, d, e, f, g))                                                                                 \
     X(Wait, (MPI_Request * a, MPI_Status * b), (a, b))                                                       \
     X(Waitall, (int a, MPI_Request b[], MPI_Status c[]), (a, b, c))                                          \
+    X(Type_vector, (int a, int b, int c, MPI_Datatype d, MPI_Datatype *e), (a, b, c, d, e))                  \
+    X(Type_commit, (MPI_Datatype * a), (a))                                                                  \
+    X(Type_free, (MPI_Datatype * a), (a))                                                                    \
     X(Pack, (const void *a, int b, MPI_Datatype c, void *d, int e, int *f, MPI_Comm g), (a, b, c, d, e, f, g))
 
 #define WRAP(name, parameters, arguments)                                                                    \

@@ -15,44 +15,48 @@ const WAYS: usize = 4;
 const PLACES: usize = 4096;
 const MIXER: u64 = 0xf135_7aea_2e62_a9c5;
 
-/// One call of a constructor: its combiner, its datatypes, and then its other arguments.
+/// One call of a constructor: its combiner and its arguments. Those of a long one are not even read.
 pub struct Recipe {
     words: [u64; MOST_WORDS],
-    /// Past `MOST_WORDS` if it doesn't fit.
+    /// Past `MOST_WORDS` if the numbers don't fit.
     length: usize,
-    /// Their serials will follow the combiner.
     elements: SmallVec<[Datatype; 2]>,
 }
 
 impl Recipe {
     #[inline(always)]
-    pub fn new(combiner: c_int, elements: impl ExactSizeIterator<Item = Datatype>) -> Self {
-        let length = elements.len().saturating_add(1);
-        let elements = if length <= MOST_WORDS { elements.collect() } else { SmallVec::new() };
-        let mut recipe = Self { words: [0; MOST_WORDS], length, elements };
-        recipe.words[0] = combiner as u64;
-        recipe
+    pub fn new(combiner: c_int) -> Self {
+        let mut words = [0; MOST_WORDS];
+        words[0] = combiner as u64;
+        Self { words, length: 1, elements: SmallVec::new() }
     }
 
-    /// Reads none of `values` if they are too many.
     #[inline(always)]
-    pub fn extend(&mut self, values: impl ExactSizeIterator<Item = i64>) {
+    pub fn add_numbers(&mut self, numbers: impl ExactSizeIterator<Item = i64>) {
         let start = self.length;
-        self.length = start.saturating_add(values.len());
+        self.length = start.saturating_add(numbers.len());
         if let Some(room) = self.words.get_mut(start..self.length) {
-            room.iter_mut().zip(values).for_each(|(word, value)| *word = value as u64);
+            room.iter_mut().zip(numbers).for_each(|(word, number)| *word = number as u64);
         }
     }
 
-    /// Its words, with each datatype's serial in place of its handle. `None` if it is too long, or one
-    /// has no serial.
+    #[inline(always)]
+    pub fn add_elements(&mut self, elements: impl ExactSizeIterator<Item = Datatype>) {
+        if self.length.saturating_add(elements.len()) > MOST_WORDS {
+            self.length = usize::MAX;
+        } else {
+            elements.for_each(|element| self.elements.push(element));
+        }
+    }
+
+    /// Its numbers, and then its datatypes' serials. `None` if they are too many, or a datatype has no serial.
     #[inline(always)]
     pub(super) fn resolve(
         &mut self,
         mut serial_of: impl FnMut(Datatype) -> Option<Serial>,
     ) -> Option<&[u64]> {
-        let words = self.words.get_mut(..self.length)?;
-        for (word, element) in words[1..].iter_mut().zip(&self.elements) {
+        let words = self.words.get_mut(..self.length.saturating_add(self.elements.len()))?;
+        for (word, element) in words[self.length..].iter_mut().zip(&self.elements) {
             *word = serial_of(*element)?.0.get();
         }
         Some(words)
@@ -164,9 +168,9 @@ mod tests {
 
     #[test]
     fn a_long_list_is_not_read() {
-        let mut recipe = Recipe::new(1, std::iter::empty());
-        recipe.extend((0..MOST_WORDS).map(|_| panic!("it was read")));
-        recipe.extend([1].into_iter());
+        let mut recipe = Recipe::new(1);
+        recipe.add_numbers((0..MOST_WORDS).map(|_| panic!("it was read")));
+        recipe.add_numbers([1].into_iter());
         assert!(recipe.resolve(|_| None).is_none());
     }
 }

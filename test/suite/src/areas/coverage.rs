@@ -1,71 +1,50 @@
-//! Every call in an MPI's header that takes a buffer is ours, or is known to need nothing.
+//! Every call that an MPI exports is ours too, or is left alone for a reason.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::linking::exported_symbols;
-use crate::host;
+use super::linking::{exported_symbols, exports_of};
 use crate::mpi::Mpi;
 use crate::row::{Row, Verdict, custom};
+use crate::{compile, host};
 
-/// Reasons, each with its calls. None of them reads or writes memory that may be on a device.
-const NEED_NOTHING: [(&str, &str); 6] = [
-    ("only the address is used", "Address Get_address Win_detach"),
-    (
-        "the library allocates the memory",
-        "Alloc_mem Free_mem Win_allocate Win_allocate_shared Win_shared_query",
-    ),
-    (
-        "an attribute's value is a pointer that is stored and never followed",
-        "Attr_get Attr_put Comm_get_attr Comm_set_attr Type_get_attr Type_set_attr Win_get_attr Win_set_attr",
-    ),
-    (
-        "the pointer is only handed back to a callback",
-        "Keyval_create Comm_create_keyval Type_create_keyval Win_create_keyval Grequest_start
-         Grequest_class_allocate Register_datarep Async_spawn Async_start Op_create_x Comm_create_errhandler_x
-         File_create_errhandler_x Session_create_errhandler_x Win_create_errhandler_x T_event_handle_free
-         T_event_register_callback",
-    ),
-    (
-        "it points to one setting, in a host variable",
-        "Info_set_hex Abi_get_fortran_booleans Abi_set_fortran_booleans T_cvar_read T_cvar_write T_pvar_read
-         T_pvar_readreset T_pvar_write T_event_copy T_event_read",
-    ),
-    ("it points to a handle", "T_cvar_handle_alloc T_pvar_handle_alloc T_event_handle_alloc"),
-];
+const LEFT_ALONE: &str = include_str!("../../fixtures/calls-left-alone.txt");
 
-/// The name of the MPI function that this declares, if that has a `void *` parameter.
-fn takes_a_buffer(declaration: &str) -> Option<&str> {
-    let start = declaration.match_indices("MPI").map(|(at, _)| at).find(|at| {
-        let name = declaration[*at..].split('(').next().unwrap_or_default().trim_end();
-        declaration[..*at].ends_with(char::is_whitespace)
-            && name.chars().all(|c| c == '_' || c.is_alphanumeric())
-    })?;
-    let (name, parameters) = declaration[start..].split_once('(')?;
-    let untyped = parameters.split_whitespace().collect::<String>().contains("void*");
-    (untyped && !declaration.contains("typedef") && !name.starts_with("MPIR_")).then_some(name.trim_end())
+fn is_left_alone(name: &str) -> bool {
+    let mut listed = LEFT_ALONE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    listed.any(|listed| match (listed.strip_prefix('*'), listed.strip_suffix('*')) {
+        (Some(end), _) => name.ends_with(end),
+        (_, Some(start)) => name.starts_with(start),
+        _ => name == listed || name.strip_suffix("_c") == Some(listed),
+    })
 }
 
-fn every_call_with_a_buffer_is_wrapped(mpi: &Mpi) -> Result<Verdict> {
-    let mut command = mpi.command(&mpi.mpicc[0]);
-    command.args(["-E", "-P", &host::path("test/mpi/support/whole_mpi.h")]).args(&mpi.mpicc[1..]);
-    let (header, ours) = (host::stdout_of(&mut command)?, exported_symbols()?);
-    let calls: BTreeSet<_> = header.split(';').filter_map(takes_a_buffer).collect();
-    ensure!(
-        ["MPI_Send", "MPI_File_read", "MPI_Get_address"].iter().all(|call| calls.contains(call)),
-        "mpi.h was misread"
-    );
-    let needs_nothing = |call: &str| {
-        let stem = call.split_once('_').map_or(call, |(_, stem)| stem.strip_suffix("_c").unwrap_or(stem));
-        NEED_NOTHING.iter().any(|(_, stems)| stems.split_whitespace().any(|listed| listed == stem))
-    };
-    let missed: Vec<_> =
-        calls.into_iter().filter(|call| !ours.contains(*call) && !needs_nothing(call)).collect();
-    ensure!(missed.is_empty(), "neither exported nor listed as needing nothing: {missed:?}");
+/// What follows the prefix of a C call. Fortran's names, and those of constants, are all in one case.
+fn name_of_call(symbol: &str) -> Option<&str> {
+    let name = symbol.strip_prefix("MPI_").or_else(|| symbol.strip_prefix("MPIX_"))?;
+    (name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase)).then_some(name)
+}
+
+/// Those of the libraries that a program of this MPI loads.
+fn symbols_of(mpi: &Mpi) -> Result<BTreeSet<String>> {
+    let loaded = host::stdout_of(mpi.command("ldd").arg(compile::program(mpi, "forwarded", false)?))?;
+    let libraries =
+        loaded.split_whitespace().filter(|word| word.starts_with('/') && word.contains("/libmpi"));
+    Ok(libraries.map(exports_of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn every_call_is_wrapped_or_listed(mpi: &Mpi) -> Result<Verdict> {
+    let (theirs, ours) = (symbols_of(mpi)?, exported_symbols()?);
+    ensure!(theirs.contains("MPI_Send") && theirs.contains("MPI_Wtime"), "the MPI's library was not found");
+    let listed = |symbol: &str| name_of_call(symbol).map(is_left_alone);
+    let missed: Vec<_> = theirs.difference(&ours).filter(|symbol| listed(symbol) == Some(false)).collect();
+    ensure!(missed.is_empty(), "neither exported nor in calls-left-alone.txt: {missed:?}");
+    let both: Vec<_> = ours.iter().filter(|symbol| listed(symbol) == Some(true)).collect();
+    ensure!(both.is_empty(), "both exported and in calls-left-alone.txt: {both:?}");
     Ok(Verdict::Passed)
 }
 
 pub fn rows() -> Vec<Row> {
-    vec![custom("every_call_with_a_buffer_is_wrapped", every_call_with_a_buffer_is_wrapped).everywhere()]
+    vec![custom("every_call_is_wrapped_or_listed", every_call_is_wrapped_or_listed).everywhere()]
 }

@@ -20,12 +20,14 @@ mod collectives;
 mod command;
 mod corners;
 mod coverage;
+mod datatypes;
 mod direct;
 mod doctor;
 mod errors;
 mod examples;
 mod files;
 mod fortran;
+mod forwarded;
 mod gpus;
 mod guest;
 mod held;
@@ -68,12 +70,14 @@ areas! {
     command,
     corners,
     coverage,
+    datatypes,
     direct,
     doctor,
     errors,
     examples,
     files,
     fortran,
+    forwarded,
     gpus,
     guest,
     held,

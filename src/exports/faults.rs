@@ -1,0 +1,41 @@
+//! The fault tolerance extension's calls that involve other ranks.
+//!
+//! Programs that find these symbols call them, as mpi4py does. Where the library lacks them no rank can have
+//! failed, so they answer as if none had.
+
+use std::ffi::c_int;
+
+use super::export;
+use mpi::{Address, Argument, Comm, Out, PMPI, Request, abi};
+
+export!([Comm_revoke] as "MPIX_" (comm: Comm) on comm, Ordinary => |call| call.forward());
+
+export!([Comm_is_revoked] as "MPIX_" (comm: Comm, flag: Out<c_int>) on comm, Ordinary => |call| {
+    if call.exists() { call.forward() } else { comm.size().map(|_| flag.set(0)) }
+});
+
+export!([Comm_shrink] as "MPIX_" (comm: Comm, made: Out<Comm>) on comm, Waits => |call| {
+    if call.exists() { call.forward() } else { comm.split_whole().map(|whole| made.store(whole)) }
+});
+
+export!([Comm_agree] as "MPIX_" (comm: Comm, flag: Out<c_int>) on comm, Waits => |call| {
+    if call.exists() {
+        return call.forward();
+    }
+    // An intercommunicator can't reduce in place.
+    let own = flag.get().unwrap_or(0);
+    PMPI.Allreduce(address(&raw const own), address(flag), 1, abi().int, abi().band, comm)
+});
+
+export!([Comm_iagree] as "MPIX_" (comm: Comm, flag: Out<c_int>, request: Out<Request>) on comm, Ordinary => |call| {
+    if call.exists() {
+        return call.forward();
+    }
+    let mut made = abi().request_null;
+    PMPI.Iallreduce(address(abi().in_place), address(flag), 1, abi().int, abi().band, comm, &mut made)
+        .map(|()| request.store(made))
+});
+
+fn address(pointer: impl Argument) -> Address {
+    Address(pointer.word() as u64)
+}
