@@ -16,9 +16,9 @@ from puccinialin import setup_rust  # type: ignore[import-not-found]
 
 GLIBC = "2.28"
 RUST_ARCHITECTURES = {"ppc64le": "powerpc64le"}
-SUBCOMMAND = '''#!/bin/sh
+SUBCOMMAND = """#!/bin/sh
 script=$(readlink -f -- "$0") && exec "${{script%/*}}/tempi" {name} "$@"
-'''
+"""
 
 
 def with_rust(root: Path) -> dict[str, str]:

@@ -153,7 +153,7 @@ RULE(function_of_another_module, "NOT_FOUND") {
 /* The build leaves out a source that the host compiler refuses, so that it holds up no other. */
 FACT(every_kernel_of_the_project_was_compiled) {
     use_device(0);
-    FILE *entries = popen("grep -rhoE --include='*.ptx' '[.]entry +\\w+' src/ bin/", "r");
+    FILE *entries = popen("grep -rhoE --include='*.ptx' '[.]entry +\\w+' crates/", "r");
     char name[100], ptx[200];
     while (fscanf(entries, " .entry %99s", name) == 1) {
         CUmodule module;
