@@ -12,6 +12,7 @@
 pub mod abi;
 mod argument;
 pub mod attribute;
+pub mod brief_lock;
 pub mod collective;
 mod comm;
 pub mod datatype;

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::decoded::Type;
 use super::recipe::{Recipe, Recipes, Serial, Shared};
 use mpi::attribute::Attribute;
+use mpi::brief_lock::{Mutex, MutexGuard};
 use mpi::{Datatype, Result};
 
 #[derive(Default)]

@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::decoded::Type;
 use super::look_up;
+use mpi::brief_lock::Mutex;
 use mpi::datatype::OwnedType;
 use mpi::{Datatype, Result, abi};
 
