@@ -24,7 +24,7 @@ export!([Comm_agree] as "MPIX_" (comm: Comm, flag: Out<c_int>) on comm, Waits =>
     }
     // An intercommunicator can't reduce in place.
     let own = flag.get().unwrap_or(0);
-    PMPI.Allreduce(address(&raw const own), address(flag), 1, abi().int, abi().band, comm)
+    PMPI.Allreduce(address(std::ptr::from_ref(&own)), address(flag), 1, abi().int, abi().band, comm)
 });
 
 export!([Comm_iagree] as "MPIX_" (comm: Comm, flag: Out<c_int>, request: Out<Request>) on comm, Ordinary => |call| {

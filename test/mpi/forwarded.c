@@ -14,12 +14,17 @@ static MPI_Datatype familiar_column(void) {
 
 static Kind kind(void) { return getenv("TEST_IN_HOST_MEMORY") ? HOST : DEVICE; }
 
+static void (*before_round)(void);
+
 // Rank 1 frees a receive, and rank 0 makes a synchronous send to it. Then both call `meet`, in which rank 1
 // learns that the send is over. It must have its data with no further call.
 static void check_freed_receive(void (*meet)(void)) {
     MPI_Datatype type = familiar_column();
     Shared freed = shared_new();
     for (int round = 1; round <= ROUNDS; round++) {
+        if (before_round) {
+            before_round();
+        }
         Data data = data_new(kind(), 1, type, rank ? 99 : round);
         if (rank == 1) {
             MPI_Request request;
@@ -57,17 +62,28 @@ static void check_in_window(void (*meet)(void)) {
 static void fence(void) { MPI_Win_fence(0, window); }
 CASE(freed_receive_and_fence) { check_in_window(fence); }
 
-// Rank 0 counts the rounds in its cell, and rank 1 reads that until it changes.
-static void count_under_lock(void) {
-    static int round;
-    round = round % ROUNDS + 1;
-    for (int seen = 0; seen < round;) {
-        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window);
-        MPI_Fetch_and_op(&round, &seen, MPI_INT, 0, 0, rank ? MPI_NO_OP : MPI_REPLACE, window);
-        MPI_Win_unlock(0, window);
+// Rank 0 holds the lock on rank 1's memory during its send.
+static void take_lock(void) {
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
+        MPI_Get(cell, 1, MPI_INT, 1, 0, 1, MPI_INT, window);
+        MPI_Win_flush(1, window);
     }
+    MPI_Barrier(WORLD);
 }
-CASE(freed_receive_and_lock) { check_in_window(count_under_lock); }
+
+static void hand_over_lock(void) {
+    if (rank == 1) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
+    }
+    MPI_Win_unlock(1, window);
+}
+
+CASE(freed_receive_and_lock) {
+    before_round = take_lock;
+    check_in_window(hand_over_lock);
+    before_round = NULL;
+}
 
 static void post_and_start(void) {
     MPI_Group all, other;
