@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use engine::datatype;
-use engine::p2p::{self, burst};
+use engine::p2p;
 use engine::route::policy;
 pub use mpi::Entered;
 use mpi::abi::{Errhandler, File, Op, Win};
@@ -19,14 +19,14 @@ use node::Activity;
 pub enum Kind {
     /// Starts or ends MPI, so it is ours even where we are otherwise idle.
     Lifecycle,
-    /// May be part of a burst, and closes it itself if not.
-    InBurst,
-    /// Closes this thread's burst.
+    /// Tells nothing of other ranks and waits for none, so a run of nonblocking calls goes on through it.
+    Local,
+    /// Ends the run, and delivers freed receives before it returns.
     Ordinary,
     /// As `Ordinary`, and may wait for other ranks.
     Waits,
-    /// As `InBurst`, and may wait for other ranks.
-    Sends,
+    /// Ends the run without waiting for the GPU. If it finds anything, it delivers freed receives itself.
+    Tests,
 }
 
 /// An argument, as far as the boundary cares.
@@ -71,7 +71,7 @@ pub fn admits(call: &Call, kind: Kind, needs_care: impl FnOnce() -> bool) -> boo
     let Some(policy) = policy::get().filter(|_| kind != Kind::Lifecycle) else {
         return !returns() && admits_while_idle(*call, kind);
     };
-    let passes = !policy.gpu && !needs_care() && !p2p::has_freed() && !p2p::is_tracking();
+    let passes = !policy.gpu && !needs_care() && !p2p::is_tracking();
     !returns() && !(passes && (call.exists() || call.has_narrow_form()))
 }
 
@@ -89,13 +89,14 @@ fn admits_while_idle(call: Call, kind: Kind) -> bool {
 /// Runs a call's body, with what its kind asks for before and after.
 #[inline(always)]
 pub fn guard(kind: Kind, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    if matches!(kind, Kind::Ordinary | Kind::Waits) {
-        burst::close();
+    let may_block = matches!(kind, Kind::Ordinary | Kind::Waits);
+    if may_block || kind == Kind::Tests {
+        p2p::end_run(may_block);
     }
-    let _waiting = matches!(kind, Kind::Waits | Kind::Sends).then(Activity::waiting);
+    let _waiting = matches!(kind, Kind::Waits | Kind::Tests).then(Activity::waiting);
     let result = body();
-    if kind != Kind::Lifecycle {
-        p2p::advance_freed(matches!(kind, Kind::Ordinary | Kind::Waits));
+    if may_block {
+        p2p::deliver_freed();
     }
     result
 }

@@ -89,9 +89,6 @@ export!([Comm_create_errhandler_x, File_create_errhandler_x, Win_create_errhandl
 
 export!([Comm_free = false, Comm_disconnect = true] (comm: Out<Comm>) on world(), Waits => |call, waits| {
     let Some(comm) = comm.load().filter(|comm| !comm.is_null()) else { return call.forward() };
-    p2p::forget_comm(comm);
-    if waits {
-        p2p::finish_freed_on(comm);
-    }
+    p2p::forget_comm(comm, waits);
     private::free(comm, || topology::free(comm, || call.forward()))
 });

@@ -16,7 +16,7 @@ macro_rules! constructors {
     ($($name:ident $(+ $c:ident)? $combiner:ident ($($argument:ident: $kind:ident $([$length:ident])?),*);)*) => {$(
         export!([$name] $(+ $c)? (
             $($argument: constructors!(@type $kind),)* made: Out<Datatype>
-        ) on world(), InBurst => |call| {
+        ) on world(), Local => |call| {
             if call.is_large() && !call.exists() {
                 forward_narrowed(call, &[$(constructors!(@narrowed $kind $argument $($length)?)),*], made)?;
             } else {
@@ -82,29 +82,29 @@ constructors! {
     );
 }
 
-export!([Type_commit] (handle: Out<Datatype>) on world(), InBurst => |call| {
+export!([Type_commit] (handle: Out<Datatype>) on world(), Local => |call| {
     call.forward().map(|()| handle.load().into_iter().for_each(datatype::committed))
 });
 
-export!([Type_free] (freed: Out<Datatype>) on world(), InBurst => |call| {
+export!([Type_free] (freed: Out<Datatype>) on world(), Local => |call| {
     freed.load().map_or(Ok(()), datatype::forget).and_then(|()| call.forward())
 });
 
 export!([File_get_view] (
     file: File, start: Address, element: Out<Datatype>, filetype: Out<Datatype>, representation: Address
-) on file, InBurst => |call| hand_out(call, &[element, filetype]));
+) on file, Local => |call| hand_out(call, &[element, filetype]));
 
 export!([Type_create_f90_real, Type_create_f90_complex] (
     precision: c_int, range: c_int, made: Out<Datatype>
-) on world(), InBurst => |call| hand_out(call, &[made]));
+) on world(), Local => |call| hand_out(call, &[made]));
 
-export!([Type_create_f90_integer] (range: c_int, made: Out<Datatype>) on world(), InBurst => |call| hand_out(call, &[made]));
+export!([Type_create_f90_integer] (range: c_int, made: Out<Datatype>) on world(), Local => |call| hand_out(call, &[made]));
 
 // Only MPICH has the large-count form, and it hands out the very handles that the type was made from.
 export!([Type_get_contents] (
     whole: Datatype, most_integers: c_int, most_addresses: c_int, most_parts: c_int, integers: Address,
     addresses: Address, parts: Out<Datatype>
-) on world(), InBurst => |call| {
+) on world(), Local => |call| {
     call.forward()?;
     let count = whole.parts()?.min(most_parts.max(0) as usize);
     // SAFETY: the library has just written as many.

@@ -23,7 +23,7 @@ forward! {
     Waits: [Comm_flush_buffer] (comm: Comm) on comm;
     Ordinary: [Comm_iflush_buffer] (comm: Comm, request) on comm;
     // The library's own callbacks make this call, from inside its tests.
-    InBurst: [Grequest_complete] (request) on world();
+    Local: [Grequest_complete] (request) on world();
 }
 
 export!([Session_flush_buffer] (session: Address) on world(), Waits => |call| on_session(call, session));

@@ -9,11 +9,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::boundary::{Entered, world};
 use super::export;
-use cpu::serial;
 use engine::collective;
 use engine::datatype;
 use engine::file;
-use engine::p2p::{self, burst};
+use engine::p2p;
 use engine::route::{model, policy};
 use engine::topology;
 use formats::config;
@@ -22,7 +21,7 @@ use mpi::abi::Errhandler;
 use mpi::{Address, Error, Info, Out, Rank, Result, abi};
 
 export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
-    if wants_bursts() {
+    if wants_thread_multiple() {
         mpi::init_at_level(call, abi().thread_multiple)?;
     } else {
         call.forward()?;
@@ -31,14 +30,14 @@ export!([Init] (argc: Address, argv: Address) on world(), Lifecycle => |call| {
 });
 
 export!([Init_thread] (argc: Address, argv: Address, required: c_int, provided: Out<c_int>) on world(), Lifecycle => |call| {
-    let level = if wants_bursts() { abi().thread_multiple } else { required };
+    let level = if wants_thread_multiple() { abi().thread_multiple } else { required };
     mpi::init_at_level(call, level)?;
     start_world()
 });
 
 export!([Finalize] () on world(), Lifecycle => |call| {
     // The application's callbacks, and then ours, use MPI from inside the call.
-    burst::close_all();
+    p2p::close();
     let result = call.forward();
     if USERS.lock().leave(|users| std::mem::take(&mut users.world)) {
         release_all(call);
@@ -55,14 +54,14 @@ export!([Session_init] (info: Info, handler: Errhandler, session: Address) on wo
     if !config::get().disable {
         USERS.lock().sessions += 1;
         // Each session has a thread level of its own.
-        set_threaded(true);
+        mpi::set_threaded(true);
         start().iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     Ok(())
 });
 
 export!([Session_finalize] (session: Address) on world(), Lifecycle => |call| {
-    burst::close_all();
+    p2p::post_held();
     if !USERS.lock().leave(|users| users.sessions.checked_sub(1).map(|rest| users.sessions = rest).is_some()) {
         return call.forward();
     }
@@ -87,12 +86,7 @@ impl Users {
 
 static USERS: Mutex<Users> = Mutex::new(Users { world: false, sessions: 0 });
 
-fn set_threaded(threaded: bool) {
-    mpi::set_threaded(threaded);
-    serial::set_threaded(threaded);
-}
-
-fn wants_bursts() -> bool {
+fn wants_thread_multiple() -> bool {
     config::get().burst && !config::get().disable
 }
 
@@ -135,15 +129,15 @@ fn start_world() -> Result<()> {
         complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
     }
     let threaded = mpi::thread_level()? == abi().thread_multiple;
-    set_threaded(threaded || USERS.lock().sessions > 0);
+    mpi::set_threaded(threaded || USERS.lock().sessions > 0);
     topology::discover()?;
     model::load()?;
-    p2p::start()?;
+    p2p::open()?;
     super::ending::prepare()?;
     mpi::attribute::at_finalize(end_world)?;
     if threaded {
-        burst::enable();
-    } else if wants_bursts() && rank == Rank(0) {
+        p2p::allow_posting();
+    } else if wants_thread_multiple() && rank == Rank(0) {
         log::warn!("TEMPI_BURST needs MPI_THREAD_MULTIPLE, which this MPI does not provide; ignoring it");
     }
     Ok(())

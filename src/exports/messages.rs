@@ -5,10 +5,10 @@ use std::ffi::c_int;
 use super::boundary::world;
 use super::export;
 use super::watch::Seen;
-use engine::p2p::exchange::Exchange;
-use engine::p2p::message::Role::{Receive, Send};
+use engine::p2p::Role::{Receive, Send};
 use engine::p2p::probe::{self, Probe};
-use engine::p2p::{self, partitioned, persistent, single};
+use engine::p2p::sendrecv::Sendrecv;
+use engine::p2p::{self, Operation, blocking, partitioned, persistent};
 use engine::route::Direction;
 use engine::route::declined::is_remembered;
 use engine::route::left::Purpose;
@@ -18,21 +18,20 @@ use mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Stat
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
-) on comm, Sends unless is_remembered(Data::new(buf, count, datatype), true) => |call, mode| {
-    single::send(call, mode, Data::new(buf, count, datatype), Envelope { peer, tag, comm })
-        .map(|()| p2p::advance_freed(mode == Synchronous))
+) on comm, Waits unless is_remembered(Data::new(buf, count, datatype), true) => |call, mode| {
+    blocking::send(call, &Operation::new(Send(mode), Data::new(buf, count, datatype), Envelope { peer, tag, comm }))
 }; Seen::message(true, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 
 export!([Recv] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, status: Statuses
 ) on comm, Waits unless is_remembered(Data::new(buf, count, datatype), true) => |call| {
-    single::receive(call, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, status)
+    blocking::receive(call, &Operation::new(Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), status)
 }; Seen::message(false, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 
 export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchronous), Irsend = Send(Ready), Irecv = Receive] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
-) on comm, InBurst unless is_remembered(Data::new(buf, count, datatype), false) => |call, role| {
-    single::start(call, role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, request)
+) on comm, Local unless is_remembered(Data::new(buf, count, datatype), false) => |call, role| {
+    p2p::nonblocking(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request)
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 
 export!([
@@ -40,8 +39,8 @@ export!([
     Rsend_init = Send(Ready), Recv_init = Receive
 ] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
-) on comm, Ordinary => |call, role| {
-    persistent::init(call, role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, request)
+) on comm, Local => |call, role| {
+    persistent::init(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request)
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, Some(request)));
 
 /// The calls that end in a status block, and those that end in a request don't.
@@ -50,11 +49,10 @@ macro_rules! exchanges {
         export!([$name] + c (
             sendbuf: Address, sendcount: Count, sendtype: Datatype, dest: Rank, sendtag: c_int,
             buf: Address, count: Count, datatype: Datatype, source: Rank, tag: c_int, comm: Comm, last: $last
-        ) on comm, Sends => |call| {
+        ) on comm, Waits => |call| {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
             let (outgoing, incoming) = (Data::new(sendbuf, sendcount, sendtype), Data::new(buf, count, datatype));
-            Exchange { outgoing, to, incoming: Some(incoming), from }.$method(call, last)
-                .map(|()| p2p::advance_freed(true))
+            Sendrecv { outgoing, to, incoming: Some(incoming), from }.$method(call, last)
         }; Seen::Messages {
             send: Some((Data::new(sendbuf, sendcount, sendtype), Envelope { peer: dest, tag: sendtag, comm })),
             receive: Some((Data::new(buf, count, datatype), Envelope { peer: source, tag, comm })),
@@ -64,10 +62,9 @@ macro_rules! exchanges {
         export!([$replacing] + c (
             buf: Address, count: Count, datatype: Datatype, dest: Rank, sendtag: c_int, source: Rank, tag: c_int,
             comm: Comm, last: $last
-        ) on comm, Sends => |call| {
+        ) on comm, Waits => |call| {
             let (to, from) = (Envelope { peer: dest, tag: sendtag, comm }, Envelope { peer: source, tag, comm });
-            Exchange { outgoing: Data::new(buf, count, datatype), to, incoming: None, from }.$method(call, last)
-                .map(|()| p2p::advance_freed(true))
+            Sendrecv { outgoing: Data::new(buf, count, datatype), to, incoming: None, from }.$method(call, last)
         }; Seen::Messages {
             send: Some((Data::new(buf, count, datatype), Envelope { peer: dest, tag: sendtag, comm })),
             receive: Some((Data::new(buf, count, datatype), Envelope { peer: source, tag, comm })),
@@ -82,7 +79,7 @@ export!([Probe] (peer: Rank, tag: c_int, comm: Comm, status: Statuses) on comm, 
     Probe { envelope: Envelope { peer, tag, comm }, flag: None, message: None }.run(call, status)
 });
 
-export!([Iprobe] (peer: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses) on comm, Waits => |call| {
+export!([Iprobe] (peer: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, status: Statuses) on comm, Tests => |call| {
     Probe { envelope: Envelope { peer, tag, comm }, flag: Some(flag), message: None }.run(call, status)
 });
 
@@ -92,7 +89,7 @@ export!([Mprobe] (peer: Rank, tag: c_int, comm: Comm, message: Out<Message>, sta
 
 export!([Improbe] (
     peer: Rank, tag: c_int, comm: Comm, flag: Out<c_int>, message: Out<Message>, status: Statuses
-) on comm, Waits => |call| {
+) on comm, Tests => |call| {
     Probe { envelope: Envelope { peer, tag, comm }, flag: Some(flag), message: Some(message) }.run(call, status)
 });
 
@@ -133,7 +130,11 @@ export!([Pready_list] (length: c_int, list: Out<c_int>, request: Request) on wor
     partitioned::pack(call, request, ready).and_then(|()| call.forward())
 });
 
-export!([Parrived] (request: Request, partition: c_int, flag: Out<c_int>) on world(), Ordinary => |call| {
+export!([Parrived] (request: Request, partition: c_int, flag: Out<c_int>) on world(), Tests => |call| {
     call.forward()?;
-    if flag.get() == Some(0) { Ok(()) } else { partitioned::unpack(call, request, partition) }
+    if flag.get() != Some(0) {
+        flag.set(partitioned::unpack(call, request, partition)?.into());
+        p2p::deliver_freed();
+    }
+    Ok(())
 });

@@ -68,11 +68,11 @@ export!([Stream_progress] as "MPIX_" (stream: usize) on world(), Waits => |call|
     if complete.is_empty() { Ok(()) } else { run(complete).map(drop) }
 });
 
-export!([Async_start] as "MPIX_" (poll: usize, state: Address, stream: Address) on world(), InBurst => |call| {
+export!([Async_start] as "MPIX_" (poll: usize, state: Address, stream: Address) on world(), Local => |call| {
     forward_poll(call, 0, poll)
 });
 
-export!([Async_spawn] as "MPIX_" (thing: Address, poll: usize, state: Address, stream: Address) on world(), InBurst => |call| {
+export!([Async_spawn] as "MPIX_" (thing: Address, poll: usize, state: Address, stream: Address) on world(), Local => |call| {
     forward_poll(call, 1, poll)
 });
 

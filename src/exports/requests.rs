@@ -6,7 +6,7 @@ use super::boundary::{Entered, world};
 use super::export;
 use super::watch::Seen;
 use engine::p2p::complete::Completion;
-use engine::p2p::{self, burst, control, persistent};
+use engine::p2p::{self, control, persistent};
 use mpi::request::Manner::{self, Peek, Test, Wait};
 use mpi::request::{Answers, Quorum, Requests};
 use mpi::{Out, Request, Result, Statuses};
@@ -18,11 +18,11 @@ export!([Wait] (request: Array, status: Statuses) on world(), Waits => |call| {
     complete(call, (Quorum::One, Wait), Requests::one(request), status, Answers::default())
 });
 
-export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Waits => |call| {
+export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Tests => |call| {
     complete(call, (Quorum::One, Test), Requests::one(request), status, Answers::flag(flag))
 });
 
-export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Waits => |call| {
+export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Tests => |call| {
     Requests::lend(&mut [request], |array| {
         complete(call, (Quorum::One, Peek), Some(array), status, Answers::flag(flag))
     })
@@ -36,21 +36,27 @@ export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on 
 
 export!([Testany = Test, Request_get_status_any = Peek] (
     count: c_int, array: Array, index: Int, flag: Int, status: Statuses
-) on world(), Waits => |call, manner| {
+) on world(), Tests => |call, manner| {
     let answers = Answers { number: Some(index), ..Answers::flag(flag) };
     // SAFETY: the array has `count` requests.
     complete(call, (Quorum::Any, manner), unsafe { Requests::new(array, count) }, status, answers)
 });
 
-export!([Waitsome = Wait, Testsome = Test, Request_get_status_some = Peek] (
-    count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
-) on world(), Waits => |call, manner| {
-    // SAFETY: each array has `count` items.
-    let (requests, indices, statuses) =
-        unsafe { (Requests::new(array, count), indices.list(count), statuses.with_length(count)) };
-    let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
-    complete(call, (Quorum::Some, manner), requests, statuses, answers)
-});
+macro_rules! some {
+    ($names:tt $kind:ident) => {
+        export!($names (
+            count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
+        ) on world(), $kind => |call, manner| {
+            // SAFETY: each array has `count` items.
+            let (requests, indices, statuses) =
+                unsafe { (Requests::new(array, count), indices.list(count), statuses.with_length(count)) };
+            let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
+            complete(call, (Quorum::Some, manner), requests, statuses, answers)
+        });
+    };
+}
+some!([Waitsome = Wait] Waits);
+some!([Testsome = Test, Request_get_status_some = Peek] Tests);
 
 export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Waits => |call| {
     // SAFETY: each array has `count` items.
@@ -60,27 +66,27 @@ export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), W
 
 export!([Testall = Test, Request_get_status_all = Peek] (
     count: c_int, array: Array, flag: Int, statuses: Statuses
-) on world(), Waits => |call, manner| {
+) on world(), Tests => |call, manner| {
     // SAFETY: each array has `count` items.
     let (requests, statuses) = unsafe { (Requests::new(array, count), statuses.with_length(count)) };
     complete(call, (Quorum::All, manner), requests, statuses, Answers::flag(flag))
 });
 
-export!([Cancel] (request: Array) on world(), Ordinary => |call| match request.load() {
+export!([Cancel] (request: Array) on world(), Local => |call| match request.load().inspect(|_| p2p::end_run(false)) {
     Some(handle) if p2p::is_tracking() => control::cancel(call, handle),
     _ => call.forward(),
 });
 
-export!([Request_free] (request: Array) on world(), InBurst => |call| match request.load().inspect(|_| burst::close()) {
+export!([Request_free] (request: Array) on world(), Local => |call| match request.load().inspect(|_| p2p::end_run(false)) {
     Some(mut handle) if p2p::is_tracking() => control::free(call, &mut handle).map(|()| request.store(handle)),
     _ => call.forward(),
 }; request.load().map_or(Seen::Nothing, Seen::Free));
 
-export!([Start] (request: Array) on world(), InBurst => |call| {
+export!([Start] (request: Array) on world(), Local => |call| {
     start(call, Requests::one(request))
 }; Seen::Start(Requests::one(request)));
 
-export!([Startall] (count: c_int, array: Array) on world(), InBurst => |call| {
+export!([Startall] (count: c_int, array: Array) on world(), Local => |call| {
     // SAFETY: the array has `count` requests.
     start(call, unsafe { Requests::new(array, count) })
 }; {
@@ -98,14 +104,12 @@ fn complete(
 ) -> Result<()> {
     let ours = (p2p::is_tracking() || !call.exists()) && answers.are_valid() && !statuses.is_invalid();
     let Some(requests) = requests.filter(|_| ours) else { return call.forward() };
-    let report = Completion::new(call.name(), **call, quorum, manner).run(requests, statuses);
+    let report = Completion { call: **call, quorum, manner, requests, statuses }.run();
     answers.write(&report.progress);
     report.code.check()
 }
 
 fn start(call: &Entered, requests: Option<Requests>) -> Result<()> {
-    // We don't know where the library's own persistent sends go.
-    burst::close_all();
-    let ours = requests.filter(|_| p2p::is_tracking()).and_then(|requests| persistent::start(call, requests));
+    let ours = requests.and_then(|requests| persistent::start(call, requests));
     ours.unwrap_or_else(|| call.forward())
 }

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use engine::route::model::{self, Way};
-use engine::route::{Buffer, Direction, Leg, Route, Staging, Trip, carry, policy};
+use engine::route::{Buffer, BufferCopy, Constraints, Direction, Route, Staging, copy_now, policy};
 use engine::topology;
 use formats::config;
 use mpi::{Address, Argument, Class, Data, Datatype, Error, Result, abi};
@@ -26,7 +26,7 @@ extern "C" fn tempi_tuning_force(way: u8) -> bool {
         Way::Direct | Way::DirectPacked => node::get().is_some(),
         Way::Engine => policy::uses_cpu() && !config::get().no_pack,
     };
-    Way::numbered(way).filter(has).map(model::force).is_some()
+    Way::numbered(way).filter(has).map(model::force).inspect(|()| engine::p2p::forget_routes()).is_some()
 }
 
 /// Does one side's work for a message on an ordinary route, and sends nothing.
@@ -48,7 +48,10 @@ extern "C" fn tempi_tuning_carry(
         if staging.route != route {
             return Err(Error::new(Class::NoMemory, "there is no room for staging: raise TEMPI_SLAB_LIMIT"));
         }
-        carry(if packs { Direction::Pack } else { Direction::Unpack }, &[Leg::whole(buffer, staging.spot())])
+        copy_now(
+            if packs { Direction::Pack } else { Direction::Unpack },
+            &[BufferCopy::whole(buffer, staging.packed())],
+        )
     })
 }
 
@@ -61,13 +64,14 @@ extern "C" fn tempi_tuning_decide(
     direct: bool,
     times: usize,
 ) -> bool {
-    let trip = Trip { device_allowed: policy::cuda_aware(), in_place_allowed: true, on_node: true };
+    let constraints =
+        Constraints { device_allowed: policy::cuda_aware(), in_place_allowed: true, on_node: true };
     with_buffer(address, count, datatype, |buffer| {
         for _ in 0..times {
             let buffer = black_box(buffer);
             match buffer.gpu() {
                 Some(_) if direct => _ = black_box(buffer.shape(buffer.size()).offer(true)),
-                Some(_) => _ = black_box(buffer.route(trip, buffer.size())),
+                Some(_) => _ = black_box(buffer.route(constraints, buffer.size())),
                 None => _ = black_box(model::engine_sends(&buffer.layout, true)),
             }
         }

@@ -7,7 +7,6 @@ mod engine;
 mod loops;
 mod memory;
 mod rows;
-pub mod serial;
 mod spans;
 mod squares;
 #[cfg(test)]
@@ -68,10 +67,4 @@ pub fn spawn(
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         thread
     }
-}
-
-/// Lends `body` host staging that its caller owns.
-pub fn with_bytes<T>(address: u64, bytes: u64, body: impl FnOnce(&mut [u8]) -> T) -> T {
-    // SAFETY: staging is live and unshared while its owner works on it, and any bits are valid bytes.
-    body(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, bytes as usize) })
 }

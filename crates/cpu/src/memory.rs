@@ -18,7 +18,9 @@ static SPARE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub struct HostMemory {
     address: u64,
-    /// `None` for memory from `malloc`.
+    /// What was asked for.
+    bytes: u64,
+    /// `None` for memory from `calloc`.
     mapping: Option<(u64, u64)>,
     reusable: bool,
 }
@@ -32,20 +34,20 @@ impl HostMemory {
             let (size, mut spare) = (bytes.next_power_of_two(), SPARE.lock());
             let found = spare.iter().rposition(|mapping| mapping.1 == size).map(|index| spare.remove(index));
             let mut memory = found.map_or_else(|| Self::map(size), |mapping| Ok(Self::of(mapping)))?;
-            memory.reusable = true;
+            (memory.reusable, memory.bytes) = (true, bytes);
             return Ok(memory);
         }
-        // SAFETY: malloc has no preconditions.
-        match unsafe { libc::malloc(bytes.max(1) as usize) } as u64 {
+        // SAFETY: calloc has no preconditions.
+        match unsafe { libc::calloc(bytes.max(1) as usize, 1) } as u64 {
             0 => Err(io::ErrorKind::OutOfMemory.into()),
-            address => Ok(Self { address, mapping: None, reusable: false }),
+            address => Ok(Self { address, bytes, mapping: None, reusable: false }),
         }
     }
 
     /// Memory that will all be used. Huge pages make it quicker to pin, and for a peer to read.
     pub fn in_huge_pages(bytes: u64) -> io::Result<Self> {
         let mut memory = Self::map(bytes + HUGE_PAGE)?;
-        memory.address = memory.address.next_multiple_of(HUGE_PAGE);
+        (memory.address, memory.bytes) = (memory.address.next_multiple_of(HUGE_PAGE), bytes);
         memory.will_fill();
         Ok(memory)
     }
@@ -70,11 +72,16 @@ impl HostMemory {
     }
 
     fn of(mapping: (u64, u64)) -> Self {
-        Self { address: mapping.0, mapping: Some(mapping), reusable: false }
+        Self { address: mapping.0, bytes: mapping.1, mapping: Some(mapping), reusable: false }
     }
 
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the range is ours alone, and was zeroed when it was obtained.
+        unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.bytes as usize) }
     }
 }
 

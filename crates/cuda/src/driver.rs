@@ -38,6 +38,7 @@ constants! {
     CUDA_ERROR_NOT_INITIALIZED: Status = 3;
     CUDA_ERROR_STUB_LIBRARY: Status = 34;
     CUDA_ERROR_NO_DEVICE: Status = 100;
+    CUDA_ERROR_NOT_READY: Status = 600;
     CU_DEVICE_ATTRIBUTE_MPS_ENABLED: c_uint = 133;
     CU_POINTER_ATTRIBUTE_CONTEXT: c_uint = 1;
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE: c_uint = 2;
@@ -155,11 +156,15 @@ driver_calls! {
         cuCtxPopCurrent_v2(context: *mut CUcontext);
         cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
         cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+        cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+        cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+        cuStreamQuery(stream: CUstream);
         cuStreamDestroy_v2(stream: CUstream);
         cuStreamSynchronize(stream: CUstream);
         cuEventCreate(event: *mut CUevent, flags: c_uint);
         cuEventDestroy_v2(event: CUevent);
         cuEventRecord(event: CUevent, stream: CUstream);
+        cuEventQuery(event: CUevent);
         cuEventSynchronize(event: CUevent);
         cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
         cuModuleUnload(module: CUmodule);

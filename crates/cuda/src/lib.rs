@@ -7,12 +7,13 @@ mod context;
 pub mod driver;
 pub mod inventory;
 mod ipc;
-mod launches;
+mod launch;
 pub mod owned;
 mod pointer;
 mod queue;
 mod ranges;
 mod slab;
+mod stream;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -26,11 +27,15 @@ pub use context::{GpuId, was_used};
 use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
 use formats::config;
 pub use ipc::Import;
+use launch::Kernels;
+pub use launch::Launch;
 pub use pointer::{Allocation, find_allocation, is_initialised};
-pub use queue::Queue;
-use queue::{Kernels, Lane};
+use queue::Lane;
+pub use queue::{Fence, Queue};
 pub use slab::Lease;
 use slab::{Kind, Pool};
+use stream::MarkerStream;
+pub use stream::{Marker, Order};
 use tables::TableCache;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -97,9 +102,10 @@ pub struct Gpu {
     context: Arc<Context>,
     device: OnceLock<ipc::Device>,
     kernels: Mutex<Option<Arc<Kernels>>>,
-    /// Streams that no thread is using. Each thread takes its own, so none waits for another's copies.
+    markers: OnceLock<Arc<MarkerStream>>,
+    /// For each [`Order`], streams that no fence is using. Each takes its own, so none waits for another's copies.
     #[expect(clippy::vec_box, reason = "a lane is large, and moves in and out on every launch")]
-    idle_lanes: Mutex<Vec<Box<Lane>>>,
+    idle_lanes: [Mutex<Vec<Box<Lane>>>; 2],
     pinned: Arc<Pool>,
     /// Messages that wait on the device for as long as the library needs.
     messages: Arc<Pool>,
@@ -144,7 +150,8 @@ impl Gpu {
         Ok(Arc::new(Self {
             device: OnceLock::new(),
             kernels: Mutex::default(),
-            idle_lanes: Mutex::default(),
+            markers: OnceLock::new(),
+            idle_lanes: Default::default(),
             pinned: Pool::new(&context, Kind::Pinned, limit),
             messages: Pool::new(&context, Kind::Device, limit / 2),
             work: Pool::new(&context, Kind::Device, limit / 2),

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -24,12 +24,22 @@ pub struct Allocation {
     pub managed: bool,
     /// No peer maps an earlier allocation at its address, which once true stays so.
     pub unshadowed: AtomicBool,
+    /// The last run of nonblocking calls in which it was seen to exist.
+    pub seen_in_run: AtomicU64,
 }
 
 impl Allocation {
     /// A mapping of another process's.
     pub(super) fn foreign(gpu: Arc<Gpu>, range: Range<u64>) -> Self {
-        Self { gpu, range, id: 0, plain: false, managed: false, unshadowed: AtomicBool::default() }
+        Self {
+            gpu,
+            range,
+            id: 0,
+            plain: false,
+            managed: false,
+            unshadowed: false.into(),
+            seen_in_run: 0.into(),
+        }
     }
 }
 
@@ -109,7 +119,8 @@ fn describe(cuda: &Driver, address: u64, id: u64) -> Result<Arc<Allocation>> {
         id,
         plain,
         managed,
-        unshadowed: AtomicBool::default(),
+        unshadowed: false.into(),
+        seen_in_run: 0.into(),
     });
     // Pool and VMM memory has no context, so which one serves it depends on the caller.
     if context != 0 {

@@ -162,6 +162,14 @@ impl Pool {
 }
 
 impl Lease {
+    /// `None` on the device.
+    pub fn host_bytes(&mut self) -> Option<&mut [u8]> {
+        let start = self.pool.state.lock().slabs[(self.key >> OFFSET_BITS) as usize].host.as_ref()?.address();
+        let start = start + self.key % (1 << OFFSET_BITS);
+        // SAFETY: the range is part of a mapping that the pool keeps, and no other lease has any of it.
+        Some(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, self.length as usize) })
+    }
+
     #[inline]
     pub fn gpu(&self) -> GpuId {
         self.pool.context.id()

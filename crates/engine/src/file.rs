@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::p2p::cargo::{self, Cargo};
-use crate::route::{Buffer, Direction, Leg, Legs, Mirror, Staging};
+use crate::p2p::staged::{self, StagedCall};
+use crate::route::{Buffer, BufferCopy, Copies, Direction, Mirror, Staging};
 use mpi::abi::File;
 use mpi::file::{Access, View};
 use mpi::message::request_from;
@@ -64,12 +64,12 @@ impl Transfer {
         find(access)?.map(|(buffer, view)| Self::whole(access, buffer, &view)).transpose()
     }
 
-    fn leg(&self) -> Leg<'_> {
+    fn copy(&self) -> BufferCopy<'_> {
         match &self.host {
             Host::Packed { buffer, staging, skip, bytes } => {
-                Leg { buffer, skip: *skip, bytes: *bytes, spot: staging.spot() }
+                BufferCopy { buffer, skip: *skip, bytes: *bytes, packed: staging.packed() }
             }
-            Host::Typed(mirror) => mirror.leg(),
+            Host::Typed(mirror) => mirror.copy(),
         }
     }
 
@@ -82,23 +82,27 @@ impl Transfer {
 
 /// A read stages the buffer's present contents too. At the end of a file some libraries count bytes that
 /// they never read, and this way those stay as they were.
-impl Cargo for Transfer {
-    fn outbound<'a>(&'a self, legs: &mut Legs<'a>) {
+impl StagedCall for Transfer {
+    fn to_pack<'a>(&'a self, copies: &mut Copies<'a>) {
         match &self.host {
             Host::Packed { staging, buffer, .. } => staging.count(true, || buffer.size()),
             Host::Typed(mirror) => mirror.count(),
         }
-        legs.push(self.leg());
+        copies.push(self.copy());
     }
 
-    fn loaded(&self) {
+    fn after_packing(&self) {
         self.reflect(Direction::Pack);
     }
 
-    fn inbound<'a>(&'a self, _: &Status, legs: &mut Legs<'a>) {
+    fn written(&self) -> Vec<&Buffer> {
+        self.reads.then(|| self.copy().buffer).into_iter().collect()
+    }
+
+    fn to_unpack<'a>(&'a self, copies: &mut Copies<'a>) {
         if self.reads {
             self.reflect(Direction::Unpack);
-            legs.push(self.leg());
+            copies.push(self.copy());
         }
     }
 }
@@ -114,13 +118,13 @@ pub fn blocking(call: &Call, access: Access, sharing: Sharing, status: Statuses)
     let divisible = sharing == Sharing::Independent && view.native && size.is_multiple_of(view.unit);
     if size <= piece || !divisible || status.is_invalid() || access.file.is_atomic()? {
         let transfer = Transfer::whole(&access, buffer, &view)?;
-        return cargo::around(&transfer, || Access { data: transfer.data, ..access }.invoke(call, status));
+        return staged::around(&transfer, || Access { data: transfer.data, ..access }.invoke(call, status));
     }
     let (mut moved, mut last) = (0, Status::default());
     for skip in (0..size).step_by(piece as usize) {
         let transfer = Transfer::piece(&access, &buffer, skip, piece.min(size - skip))?;
         let offset = access.offset.map(|offset| offset + (skip / view.unit) as i64);
-        cargo::around(&transfer, || {
+        staged::around(&transfer, || {
             Access { data: transfer.data, offset, ..access }.invoke(call, &mut last)
         })?;
         moved += last.bytes();
@@ -130,18 +134,18 @@ pub fn blocking(call: &Call, access: Access, sharing: Sharing, status: Statuses)
 }
 
 pub fn nonblocking(call: &Call, access: Access, request: Out<Request>) -> Result<()> {
-    let (cargo, data): (Arc<dyn Cargo>, _) = match Transfer::find(&access)? {
+    let (staged, data): (Arc<dyn StagedCall>, _) = match Transfer::find(&access)? {
         _ if request.is_null() => return access.invoke(call, request),
         Some(transfer) => {
             let data = transfer.data;
             (Arc::new(transfer), data)
         }
-        // A wait that polls for tickets has to know of it, or MPICH would never advance it.
-        None if node::get().is_some() => (Arc::new(()), access.data),
+        // A wait for our own requests has to know of it, and test it.
+        None if mpi::quirks::advances_file_requests_only_when_tested() => (Arc::new(()), access.data),
         None => return access.invoke(call, request),
     };
     let start = || request_from(|made| Access { data, ..access }.invoke(call, made));
-    request.store(cargo::start(cargo, access.file.into(), start)?);
+    request.store(staged::start(staged, access.file.into(), start)?);
     Ok(())
 }
 
@@ -150,7 +154,7 @@ static BEGUN: LazyLock<Mutex<FxHashMap<File, Transfer>>> = LazyLock::new(Mutex::
 
 pub fn begin(call: &Call, access: Access) -> Result<()> {
     let Some(transfer) = Transfer::find(&access)? else { return access.invoke(call, ()) };
-    cargo::load(&transfer)?;
+    staged::pack([&transfer as _].into_iter())?;
     Access { data: transfer.data, ..access }.invoke(call, ())?;
     BEGUN.lock().insert(access.file, transfer);
     Ok(())
@@ -160,7 +164,7 @@ pub fn end(call: &Call, file: File, buffer: Address, status: Statuses) -> Result
     let transfer = BEGUN.lock().remove(&file);
     let address = transfer.as_ref().map_or(buffer, |transfer| transfer.data.address);
     mpi::file::end(call, file, address, status)?;
-    transfer.map_or(Ok(()), |transfer| cargo::unload(&transfer))
+    transfer.map_or(Ok(()), |transfer| staged::unpack(&transfer))
 }
 
 pub fn finalise() {

@@ -39,13 +39,6 @@ impl Envelope {
     pub fn is_void(&self) -> bool {
         self.peer.0 == abi().proc_null
     }
-
-    /// Whether the library is sure to accept a send with this envelope.
-    pub fn is_plainly_valid(&self) -> Result<bool> {
-        /// The least `MPI_TAG_UB` that MPI allows.
-        const TAGS: c_int = 32767;
-        Ok((0..=TAGS).contains(&self.tag) && (self.peer.0 as usize) < self.comm.peers()?)
-    }
 }
 
 /// What a message is matched by.

@@ -45,6 +45,12 @@ pub fn advances_file_requests_only_when_tested() -> bool {
     !is_open_mpi()
 }
 
+/// MPICH has room for 260,000 requests at a time.
+#[inline]
+pub fn limits_requests() -> bool {
+    !is_open_mpi()
+}
+
 /// In several persistent collectives, MPICH 4.0 copies a rank's own block when the request is made, and never
 /// again.
 #[inline]

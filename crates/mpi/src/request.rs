@@ -98,23 +98,24 @@ impl<'a> Requests<'a> {
         unsafe { abi().write(self.array, index, request) }
     }
 
-    /// As `MPI_Waitall` or `MPI_Testall`, but errors go to the requests' own communicator. See
-    /// [`quirks::raises_array_errors_elsewhere`].
-    pub fn complete_singly(self, manner: Manner, statuses: Statuses) -> Report {
-        if manner != Manner::Wait && !self.iter().all(Request::has_ended) {
-            return Report { code: Code::SUCCESS, progress: Progress::Pending };
+    /// The index of the first that is not null, or else the length. A loop of `MPI_Waitany` leaves many behind.
+    #[inline]
+    pub fn first_active(self) -> usize {
+        fn find<T: Copy + PartialEq>(handles: &[T], null: T) -> usize {
+            // Whole chunks are compared without a branch, which the compiler turns into vector instructions.
+            let are_null = |chunk: &&[T]| chunk.iter().fold(true, |all, handle| all & (*handle == null));
+            let skipped = 16 * handles.chunks_exact(16).take_while(are_null).count();
+            skipped + handles[skipped..].iter().take_while(|handle| **handle == null).count()
         }
-        let mut code = Code::SUCCESS;
-        for (index, mut request) in self.iter().enumerate() {
-            let mut status = Status::unset();
-            let failure =
-                (!request.is_null()).then(|| PMPI.Wait(&mut request, (&mut status).into()).err()).flatten();
-            self.set(index, request);
-            statuses.set(index, status);
-            statuses.set_error(index, failure.as_ref().map_or(Code::SUCCESS, |error| error.code("MPI_Wait")));
-            code = failure.map_or(code, |_| Code(abi().err_in_status));
+        let null = abi().request_null.0;
+        // SAFETY: the array has `length` handles of that width, and nothing writes to it meanwhile.
+        unsafe {
+            match abi().is_narrow::<Request>() {
+                _ if self.length == 0 => 0,
+                true => find(std::slice::from_raw_parts(self.array.cast::<u32>(), self.length), null as u32),
+                false => find(std::slice::from_raw_parts(self.array.cast::<usize>(), self.length), null),
+            }
         }
-        Report { code, progress: Progress::All }
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = Request> {
@@ -157,6 +158,22 @@ pub enum Progress {
     All,
     /// These requests, with statuses in this order.
     These(SmallVec<[c_int; 2]>),
+}
+
+impl Progress {
+    /// Adds a request to those of `Any` or `Some`, and returns the place of its status.
+    pub fn push(&mut self, index: c_int) -> usize {
+        match self {
+            Self::These(indices) => {
+                indices.push(index);
+                indices.len() - 1
+            }
+            _ => {
+                *self = Self::These(smallvec::smallvec![index]);
+                0
+            }
+        }
+    }
 }
 
 impl Quorum {
@@ -309,14 +326,24 @@ impl Request {
         self == abi().request_null
     }
 
-    /// A request that only ever serves as a name.
-    pub fn generalised() -> Result<Self> {
+    /// A generalised request that stays incomplete until [`Self::end_incomplete`].
+    pub fn incomplete() -> Result<Self> {
         extern "C" fn nothing() -> c_int {
             0
         }
         let (callback, mut request) = (nothing as *const (), Self::default());
         // SAFETY: a callback may ignore its arguments.
         unsafe { PMPI.Grequest_start(callback, callback, callback, std::ptr::null_mut(), &mut request) }?;
+        Ok(request)
+    }
+
+    pub fn end_incomplete(self) -> Result<()> {
+        PMPI.Grequest_complete(self).and_then(|()| self.free())
+    }
+
+    /// A request that only ever serves as a name.
+    pub fn generalised() -> Result<Self> {
+        let request = Self::incomplete()?;
         if quirks::overruns_incomplete_generalised_requests() {
             PMPI.Grequest_complete(request)?;
         }
@@ -324,10 +351,7 @@ impl Request {
     }
 
     pub fn retire(self) -> Result<()> {
-        if !quirks::overruns_incomplete_generalised_requests() {
-            PMPI.Grequest_complete(self)?;
-        }
-        self.free()
+        if quirks::overruns_incomplete_generalised_requests() { self.free() } else { self.end_incomplete() }
     }
 
     pub fn free(mut self) -> Result<()> {
@@ -354,19 +378,11 @@ impl Request {
         PMPI.Start(self)
     }
 
-    /// The request stays as it is.
-    fn has_ended(self) -> bool {
-        let mut flag: c_int = 0;
-        PMPI.Request_get_status(self, &mut flag, Statuses::ignored()).is_err() || flag != 0
-    }
-
-    /// As [`Self::test`], by `MPI_Testall`.
-    pub fn test_as_array(&mut self) -> Option<(Status, Result<()>)> {
+    /// As [`Self::test`], but the request stays as it is.
+    pub fn peek(self) -> Option<(Status, Result<()>)> {
         let (mut flag, mut status) = (0 as c_int, Status::default());
-        // SAFETY: one request is an array of one, at either width.
-        let result =
-            unsafe { PMPI.Testall(1, std::ptr::from_mut(self).cast(), &mut flag, (&mut status).into()) };
-        (flag != 0 || result.is_err()).then(|| (status, status.error().check().and(result)))
+        let result = PMPI.Request_get_status(self, &mut flag, (&mut status).into());
+        (flag != 0 || result.is_err()).then_some((status, result))
     }
 
     /// The status and code, if the request is complete. The library then frees or deactivates it.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use crate::abi::abi;
 use crate::argument::{Argument, FromWord, Out};
-use crate::error::{Code, Error};
+use crate::error::Code;
 use crate::handle::{Rank, Request};
 use crate::prototype::Ending;
 
@@ -83,7 +83,12 @@ impl<'a> From<&'a mut Status> for Statuses<'a> {
     }
 }
 
-impl Statuses<'_> {
+impl<'a> Statuses<'a> {
+    /// The library's statuses, which are no wider than ours, in the memory of these.
+    pub(crate) fn over(room: &'a mut [Status]) -> Self {
+        if room.is_empty() { Self::ignored() } else { Self::new(room.as_mut_ptr().cast(), room.len()) }
+    }
+
     #[inline]
     fn new(first: *mut c_int, length: usize) -> Self {
         Self { first, length, memory: PhantomData }
@@ -111,15 +116,6 @@ impl Statuses<'_> {
     #[inline]
     pub(crate) fn has_room_for(self, count: usize) -> bool {
         count <= self.length || self.is_ignored() || self.first.is_null()
-    }
-
-    /// Lends `body` these statuses or, if they are ignored, `count` temporary ones.
-    pub fn or_temporary<T>(self, count: usize, body: impl FnOnce(Statuses) -> T) -> T {
-        if !self.is_ignored() {
-            return body(self);
-        }
-        let mut room: smallvec::SmallVec<[Status; 2]> = smallvec::smallvec![Status::default(); count.max(1)];
-        body(Self::new(room.as_mut_ptr().cast(), room.len()))
     }
 
     /// Null where that is not how statuses are ignored: a mistake for the library to report.
@@ -156,13 +152,6 @@ impl Statuses<'_> {
             status.0[abi().status.error] = fields[abi().status.error];
             fields.copy_from_slice(&status.0[..fields.len()]);
         });
-    }
-
-    /// Why a call that completes all of `count` requests returned `code`.
-    pub fn first_error(self, code: Code, count: usize) -> Option<Error> {
-        let mut errors = (0..count).map(|place| self.get(place).error());
-        let first = || errors.find(|code| ![0, abi().err_pending].contains(&code.0)).unwrap_or(code);
-        (code != Code::SUCCESS).then(first).map(Error::Raised)
     }
 
     pub fn set_error(self, index: usize, code: Code) {

@@ -66,7 +66,10 @@ impl Entry<'_> {
 
     /// Sender, once the bytes may be read or never will be.
     pub fn ready(self, succeeded: bool) {
-        self.change(Logged, if succeeded { Ready } else { Failed });
+        // Only the sender changes a logged entry.
+        if self.state() == Logged {
+            self.set(if succeeded { Ready } else { Failed });
+        }
     }
 
     /// Sender. Whether the spill is the caller's to make.

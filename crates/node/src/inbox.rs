@@ -6,15 +6,17 @@
 #![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::entry::State;
-use super::{Key, Mailbox, Place, Ticket};
-use cpu::serial::Mutex;
+use super::mailbox::{ENTRIES, Key, Mailbox, Place, Ticket};
+
+/// In a receive's key, any source or any tag.
+pub const ANY: i32 = i32::MIN;
+/// Idle queues are kept, since keys come back, until there are this many and as many as are in use.
+const FEWEST_TO_TIDY: usize = 128;
 
 /// An empty message from a rank of this node.
 #[derive(Clone, Copy, Debug)]
@@ -23,173 +25,227 @@ pub struct Empty {
     pub sender: Place,
 }
 
-/// A receive that is posted to the library.
-pub trait Receive {
-    type Outcome;
-    fn could_match(&self, key: Key) -> bool;
-    /// `None` while it is incomplete.
-    fn test(&mut self) -> Option<(Self::Outcome, Option<Empty>)>;
+/// A receive's place in the inbox.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    queue: u32,
+    /// In posting order.
+    number: u64,
 }
 
-/// Only one thread at a time may be in its methods, but [`Receive::test`] may come back in.
-pub struct Inbox<R: Receive>(Mutex<Lists<R>>);
+/// The receives that were posted with one key, and the unbound entries that have it. Both are oldest first.
+#[derive(Debug)]
+struct Queue {
+    /// `None` while it is vacant.
+    key: Option<Key>,
+    receives: VecDeque<(u64, u32)>,
+    tickets: VecDeque<Ticket>,
+    /// It is in `Inbox::with_tickets`.
+    listed: bool,
+}
 
-#[cfg_attr(test, derive(Debug))]
-struct Lists<R: Receive> {
-    /// By number, which is posting order.
-    posted: VecDeque<(u64, Posted<R>)>,
-    /// How many of those are gone.
-    gone: usize,
+/// The receives that a ticket could match, each known by its owner's number, and the entries logged for this rank.
+#[derive(Default)]
+pub struct Inbox {
+    queues: Vec<Queue>,
+    by_key: FxHashMap<Key, u32>,
+    vacant: Vec<u32>,
+    tidy_at: usize,
     numbered: u64,
-    /// Found complete on behalf of a later receive.
-    judged: FxHashMap<u64, (R::Outcome, Option<Ticket>)>,
-    /// How many entries have been collected from each sender.
-    seen: Vec<u32>,
-    unbound: FxHashMap<Key, SmallVec<[Ticket; 1]>>,
+    wildcards: usize,
+    /// For each sender: how many entries have been collected, and the queue that each of its entries last joined.
+    senders: Vec<(u32, Vec<u32>)>,
+    with_tickets: Vec<u32>,
 }
 
-#[cfg_attr(test, derive(Debug))]
-enum Posted<R> {
-    Waiting(R),
-    BeingTested,
-    Gone,
+/// The owner of an inbox's receives.
+pub trait Receives {
+    fn inbox(&mut self) -> &mut Inbox;
+    /// `None` while the library has not completed it, and then its message if that is an empty one from this node.
+    fn test(&mut self, receive: u32) -> Option<Option<Empty>>;
+    /// Ends a receive that [`Self::test`] found complete, and removes it from the inbox.
+    fn judged(&mut self, receive: u32, ticket: Option<Ticket>);
 }
 
-impl<R: Receive> Default for Inbox<R> {
-    fn default() -> Self {
-        let (posted, judged, seen, unbound) = Default::default();
-        Self(Mutex::new(Lists { posted, gone: 0, numbered: 0, judged, seen, unbound }))
+/// The ticket that an empty message is, if it is one. With no `receipt`, it was matched after all posted receives had
+/// their chance. A plain probe leaves it for a receive, and so doesn't `consume` it.
+#[inline]
+pub fn judge(
+    owner: &mut impl Receives,
+    mailbox: &Mailbox,
+    empty: Empty,
+    receipt: Option<Receipt>,
+    consume: bool,
+) -> Option<Ticket> {
+    let inbox = owner.inbox();
+    inbox.collect(mailbox, empty.sender);
+    let queue = inbox.find(empty.key, receipt.map_or(0, |receipt| receipt.queue));
+    let waiting = inbox.queues[queue as usize].tickets.len();
+    // Order matters only if several messages with this key are about, and one is a ticket.
+    if waiting > 1 || (waiting == 1 && mailbox.own().empties(empty.key).load(Acquire) > 0) {
+        judge_earlier(owner, mailbox, empty.key, receipt.map_or(u64::MAX, |receipt| receipt.number));
+        return owner.inbox().bind_key(mailbox, empty.key, consume);
     }
+    inbox.bind(mailbox, empty.key, queue, consume)
 }
 
-impl<R: Receive> Inbox<R> {
-    /// Returns its number.
-    pub fn add(&self, receive: R) -> u64 {
-        let lists = &mut *self.0.lock();
-        lists.numbered += 1;
-        lists.posted.push_back((lists.numbered, Posted::Waiting(receive)));
-        lists.numbered
-    }
-
-    /// Reads a receive that has not been found complete.
-    pub fn peek<T>(&self, number: u64, read: impl FnOnce(&R) -> T) -> Option<T> {
-        let mut lists = self.0.lock();
-        let Posted::Waiting(receive) = lists.find(number)? else { return None };
-        Some(read(receive))
-    }
-
-    /// The outcome of a receive, once, with its ticket if the message was one.
-    pub fn poll(&self, mailbox: &Mailbox, number: u64) -> Option<(R::Outcome, Option<Ticket>)> {
-        match self.test(number, |_| true) {
-            Some((outcome, empty)) => {
-                Some((outcome, empty.and_then(|empty| self.judge(mailbox, empty, number, true))))
-            }
-            None => self.0.lock().judged.remove(&number),
+#[inline(never)]
+fn judge_earlier(owner: &mut impl Receives, mailbox: &Mailbox, key: Key, below: u64) {
+    let mut from = 0;
+    while let Some((receipt, receive)) =
+        owner.inbox().could_match(key, from).filter(|found| found.0.number < below)
+    {
+        if let Some(found) = owner.test(receive) {
+            let ticket = found.and_then(|found| match found.key == key {
+                true => owner.inbox().bind_key(mailbox, key, true),
+                false => judge(owner, mailbox, found, Some(receipt), true),
+            });
+            owner.judged(receive, ticket);
         }
+        from = receipt.number + 1;
+    }
+}
+
+impl Inbox {
+    /// Adds a receive that has just been posted. `last` is any earlier receipt, best one with the same key.
+    #[inline]
+    pub fn add(&mut self, key: Key, receive: u32, last: Receipt) -> Receipt {
+        let queue = self.find(key, last.queue);
+        self.numbered += 1;
+        self.wildcards += usize::from(has_wildcard(key));
+        self.queues[queue as usize].receives.push_back((self.numbered, receive));
+        Receipt { queue, number: self.numbered }
     }
 
-    /// Judges a message that was matched after all posted receives had their chance. A plain probe leaves
-    /// it for a receive, and so doesn't `consume` it.
-    pub fn judge_latest(&self, mailbox: &Mailbox, empty: Empty, consume: bool) -> Option<Ticket> {
-        self.judge(mailbox, empty, u64::MAX, consume)
-    }
-
-    fn test(&self, number: u64, wanted: impl FnOnce(&R) -> bool) -> Option<(R::Outcome, Option<Empty>)> {
-        let mut lists = self.0.lock();
-        let posted = lists
-            .find(number)
-            .filter(|posted| matches!(posted, Posted::Waiting(receive) if wanted(receive)))?;
-        let Posted::Waiting(mut receive) = std::mem::replace(posted, Posted::BeingTested) else {
-            return None;
-        };
-        drop(lists);
-        let tested = receive.test();
-        let mut lists = self.0.lock();
-        *lists.find(number)? = if tested.is_some() { Posted::Gone } else { Posted::Waiting(receive) };
-        if tested.is_some() {
-            lists.tidy();
-        }
-        tested
-    }
-
-    fn judge(&self, mailbox: &Mailbox, empty: Empty, number: u64, consume: bool) -> Option<Ticket> {
-        let mut lists = self.0.lock();
-        let waiting = lists.collect(mailbox, empty);
-        // Order matters only if several messages with this key are about, and one is a ticket.
-        if waiting > 1 || (waiting == 1 && mailbox.own().empties(empty.key).load(Acquire) > 0) {
-            let mut next = 0;
-            while let Some(&(earlier, _)) =
-                lists.posted.get(lists.index_from(next)).filter(|posted| posted.0 < number)
-            {
-                drop(lists);
-                let judged =
-                    self.test(earlier, |receive| receive.could_match(empty.key)).map(|(outcome, found)| {
-                        let ticket = found.and_then(|found| match found.key == empty.key {
-                            true => self.0.lock().bind(mailbox, found.key, true),
-                            false => self.judge(mailbox, found, earlier, true),
-                        });
-                        (earlier, (outcome, ticket))
-                    });
-                lists = self.0.lock();
-                lists.judged.extend(judged);
-                next = earlier + 1;
+    #[inline]
+    pub fn remove(&mut self, receipt: Receipt) {
+        let queue = &mut self.queues[receipt.queue as usize];
+        match queue.receives.front() {
+            Some(oldest) if oldest.0 == receipt.number => _ = queue.receives.pop_front(),
+            _ => {
+                _ = queue.receives.remove(queue.receives.partition_point(|posted| posted.0 < receipt.number))
             }
         }
-        lists.bind(mailbox, empty.key, consume)
-    }
-}
-
-impl<R: Receive> Lists<R> {
-    /// The index of the first receive with at least this number.
-    #[inline]
-    fn index_from(&self, number: u64) -> usize {
-        let guess = number.saturating_sub(self.posted.front().map_or(0, |oldest| oldest.0)) as usize;
-        if self.posted.get(guess).is_some_and(|posted| posted.0 == number) {
-            guess
-        } else {
-            self.posted.partition_point(|posted| posted.0 < number)
+        if self.wildcards > 0 && queue.key.is_some_and(has_wildcard) {
+            self.wildcards -= 1;
         }
     }
 
-    #[inline]
-    fn find(&mut self, number: u64) -> Option<&mut Posted<R>> {
-        let index = self.index_from(number);
-        self.posted.get_mut(index).filter(|posted| posted.0 == number).map(|posted| &mut posted.1)
-    }
-
-    /// Called when one more is gone.
-    #[inline]
-    fn tidy(&mut self) {
-        self.gone += 1;
-        while let Some((_, Posted::Gone)) = self.posted.front() {
-            self.posted.pop_front();
-            self.gone -= 1;
-        }
-        if self.gone > 64 + self.posted.len() / 2 {
-            self.posted.retain(|posted| !matches!(posted.1, Posted::Gone));
-            self.gone = 0;
-        }
-    }
-
-    /// Takes in the sender's new entries. Returns how many with this key are unbound.
-    fn collect(&mut self, mailbox: &Mailbox, empty: Empty) -> usize {
-        self.seen.resize(mailbox.ranks(), 0);
-        let unbound = &mut self.unbound;
-        mailbox.collect(empty.sender, &mut self.seen[empty.sender], |key, ticket| {
-            unbound.entry(key).or_default().push(ticket)
+    /// For each unbound entry, a receive that it may have been matched with.
+    pub fn awaited(&mut self, mailbox: &Mailbox) -> Vec<u32> {
+        (0..mailbox.ranks()).for_each(|sender| self.collect(mailbox, sender));
+        let queues = &mut self.queues;
+        self.with_tickets.retain(|queue| {
+            let queue = &mut queues[*queue as usize];
+            queue.listed = !queue.tickets.is_empty();
+            queue.listed
         });
-        unbound.get(&empty.key).map_or(0, SmallVec::len)
+        let mut receives = Vec::new();
+        for queue in self.with_tickets.iter().map(|queue| &self.queues[*queue as usize]) {
+            // Long messages with the same key may be ahead of a ticket.
+            const AHEAD: usize = 4;
+            let next = |from| self.could_match(queue.key?, from);
+            let candidates = std::iter::successors(next(0), |(receipt, _)| next(receipt.number + 1));
+            receives.extend(candidates.take(queue.tickets.len() + AHEAD).map(|(_, receive)| receive));
+        }
+        receives.sort_unstable();
+        receives.dedup();
+        receives
     }
 
-    fn bind(&mut self, mailbox: &Mailbox, key: Key, consume: bool) -> Option<Ticket> {
-        while let Entry::Occupied(mut tickets) = self.unbound.entry(key) {
-            let oldest = tickets.get()[0];
+    /// The oldest receive, of those numbered `from` on, that a message with this key could match.
+    fn could_match(&self, key: Key, from: u64) -> Option<(Receipt, u32)> {
+        let keys = [(key.source, key.tag), (ANY, key.tag), (key.source, ANY), (ANY, ANY)];
+        let first = |&(source, tag): &(i32, i32)| {
+            let queue = *self.by_key.get(&Key { source, tag, ..key })?;
+            let receives = &self.queues[queue as usize].receives;
+            let &(number, receive) = receives.get(receives.partition_point(|posted| posted.0 < from))?;
+            Some((Receipt { queue, number }, receive))
+        };
+        keys[..if self.wildcards > 0 { 4 } else { 1 }]
+            .iter()
+            .filter_map(first)
+            .min_by_key(|found| found.0.number)
+    }
+
+    /// The queue for a key, which is quick to find if it is `likely`.
+    #[inline(always)]
+    fn find(&mut self, key: Key, likely: u32) -> u32 {
+        match self.queues.get(likely as usize) {
+            Some(queue) if queue.key == Some(key) => likely,
+            _ => self.look_up(key),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: Key) -> u32 {
+        if let Some(queue) = self.by_key.get(&key) {
+            return *queue;
+        }
+        if self.by_key.len() >= self.tidy_at.max(FEWEST_TO_TIDY) {
+            self.tidy();
+        }
+        let queue = self.vacant.pop().unwrap_or_else(|| {
+            let (receives, tickets) = Default::default();
+            self.queues.push(Queue { key: None, receives, tickets, listed: false });
+            self.queues.len() as u32 - 1
+        });
+        self.queues[queue as usize].key = Some(key);
+        self.by_key.insert(key, queue);
+        queue
+    }
+
+    fn tidy(&mut self) {
+        self.by_key.retain(|_, index| {
+            let queue = &mut self.queues[*index as usize];
+            let in_use = !(queue.receives.is_empty() && queue.tickets.is_empty());
+            if !in_use {
+                queue.key = None;
+                self.vacant.push(*index);
+            }
+            in_use
+        });
+        self.tidy_at = 2 * self.by_key.len();
+    }
+
+    /// Takes in the sender's new entries.
+    #[inline(always)]
+    fn collect(&mut self, mailbox: &Mailbox, sender: Place) {
+        if mailbox.has_logged(sender, self.senders.get(sender).map_or(0, |known| known.0)) {
+            self.collect_new(mailbox, sender);
+        }
+    }
+
+    #[inline(never)]
+    fn collect_new(&mut self, mailbox: &Mailbox, sender: Place) {
+        self.senders.resize(mailbox.ranks(), (0, Vec::new()));
+        let (mut seen, mut joined) = std::mem::take(&mut self.senders[sender]);
+        joined.resize(ENTRIES, 0);
+        mailbox.collect(sender, &mut seen, |key, ticket| {
+            let index = self.find(key, joined[ticket.index]);
+            let queue = &mut self.queues[index as usize];
+            joined[ticket.index] = index;
+            queue.tickets.push_back(ticket);
+            if !std::mem::replace(&mut queue.listed, true) {
+                self.with_tickets.push(index);
+            }
+        });
+        self.senders[sender] = (seen, joined);
+    }
+
+    fn bind_key(&mut self, mailbox: &Mailbox, key: Key, consume: bool) -> Option<Ticket> {
+        let queue = self.look_up(key);
+        self.bind(mailbox, key, queue, consume)
+    }
+
+    #[inline]
+    fn bind(&mut self, mailbox: &Mailbox, key: Key, queue: u32, consume: bool) -> Option<Ticket> {
+        let tickets = &mut self.queues[queue as usize].tickets;
+        while let Some(&oldest) = tickets.front() {
             let entry = mailbox.entry(oldest.sender, oldest.index);
             let withdrawn = entry.state() == State::Withdrawn;
-            match tickets.get().len() {
-                _ if !consume && !withdrawn => {}
-                1 => _ = tickets.remove(),
-                _ => _ = tickets.get_mut().remove(0),
+            if consume || withdrawn {
+                tickets.pop_front();
             }
             if !withdrawn {
                 return Some(oldest);
@@ -201,12 +257,19 @@ impl<R: Receive> Lists<R> {
         }
         None
     }
+
+    /// All of its state that has an effect.
+    #[cfg(test)]
+    pub fn describe(&self) -> String {
+        let in_use = |queue: &&Queue| !(queue.receives.is_empty() && queue.tickets.is_empty());
+        let describe = |queue: &Queue| format!("{:?}", (queue.key, &queue.receives, &queue.tickets));
+        let mut queues: Vec<_> = self.queues.iter().filter(in_use).map(describe).collect();
+        queues.sort();
+        format!("{queues:?} {:?}", self.senders.iter().map(|known| known.0).collect::<Vec<_>>())
+    }
 }
 
-#[cfg(test)]
-impl<R: Receive<Outcome: std::fmt::Debug> + std::fmt::Debug> Inbox<R> {
-    /// All of its state.
-    pub fn describe(&self) -> String {
-        format!("{:?}", *self.0.lock())
-    }
+#[inline]
+fn has_wildcard(key: Key) -> bool {
+    key.source == ANY || key.tag == ANY
 }

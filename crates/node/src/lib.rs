@@ -29,6 +29,12 @@ pub fn get() -> Option<&'static Mailbox> {
     MAILBOX.get()
 }
 
+/// For code that runs only once there is an entry.
+#[inline]
+pub fn mailbox() -> &'static Mailbox {
+    get().expect("an entry implies a mailbox")
+}
+
 pub fn install(mailbox: Mailbox) {
     let _ = MAILBOX.set(mailbox);
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use rustc_hash::FxBuildHasher;
 
-use super::Entry;
+use super::entry::Entry;
 use super::segment::{Segment, Shared, wake};
 
 /// Messages that one rank may have logged at once.
@@ -38,7 +38,8 @@ pub struct Ticket {
     pub bytes: u64,
 }
 
-/// The words of an entry that say where its bytes are. Their meaning is the route's business.
+/// The words of an entry that say where its bytes are. Their meaning is the route's business, but two of one
+/// sender's that start with the same word must be equal.
 pub type Source = [u64; 13];
 
 /// Keeps what different ranks write on different cache lines.
@@ -70,7 +71,7 @@ pub struct Station {
     pub gpu: Line<AtomicU64>,
     /// Its service thread sleeps on this.
     pub bell: Line<AtomicU32>,
-    /// A receiver wants an entry of its readied.
+    /// A peer is waiting for work that it has on its GPU.
     pub asked: AtomicU32,
     pub(super) waiting: Line<AtomicU32>,
     pub(super) working: AtomicU32,
@@ -99,6 +100,12 @@ impl Station {
     pub fn ring_bell(&self) {
         self.bell.fetch_add(1, SeqCst);
         wake(&self.bell);
+    }
+
+    /// Has its service thread see to the work that it has on its GPU.
+    pub fn ask(&self) {
+        self.asked.store(1, SeqCst);
+        self.ring_bell();
     }
 
     /// Whether it is waiting on other ranks, and so won't come to a message by itself.
@@ -172,17 +179,27 @@ impl Mailbox {
     /// Logs entry `index`, whose ticket is to follow. One thread at a time may do this.
     pub fn log(&self, receiver: Place, index: usize, key: Key, bytes: u64, source: &Source) {
         let header = [key.comm, u64::from(key.source as u32) << 32 | u64::from(key.tag as u32), bytes];
-        for (word, value) in self.own().bodies[index].iter().zip(header.iter().chain(source)) {
-            // A repeated exchange writes nothing, and the line stays in the receiver's cache.
-            if word.load(Relaxed) != *value {
-                word.store(*value, Relaxed);
-            }
+        let (own_header, own_source) = self.own().bodies[index].split_at(header.len());
+        // A repeated exchange writes nothing, and the line stays in the receiver's cache.
+        let update = |words: &[AtomicU64], values: &[u64]| {
+            let stale = words.iter().zip(values).filter(|(word, value)| word.load(Relaxed) != **value);
+            stale.for_each(|(word, value)| word.store(*value, Relaxed));
+        };
+        update(own_header, &header);
+        if own_source[0].load(Relaxed) != source[0] {
+            update(own_source, source);
         }
         self.entry(self.place, index).log();
         let ring = self.ring(self.place, receiver);
         let logged = ring.logged.load(Relaxed);
         ring.indices[logged as usize % ENTRIES].store(index as u16, Relaxed);
         ring.logged.store(logged.wrapping_add(1), Release);
+    }
+
+    /// Whether `sender` has logged entries for us since the `seen`th.
+    #[inline]
+    pub fn has_logged(&self, sender: Place, seen: u32) -> bool {
+        self.ring(sender, self.place).logged.load(Acquire) != seen
     }
 
     /// The entries that `sender` has logged for us since the `seen`th.
@@ -201,7 +218,12 @@ impl Mailbox {
         }
     }
 
+    /// The first word of [`Self::source`].
     #[inline]
+    pub fn source_name(&self, ticket: Ticket) -> u64 {
+        self.stations[ticket.sender].bodies[ticket.index][3].load(Relaxed)
+    }
+
     pub fn source(&self, ticket: Ticket) -> Source {
         std::array::from_fn(|word| self.stations[ticket.sender].bodies[ticket.index][3 + word].load(Relaxed))
     }
@@ -210,13 +232,13 @@ impl Mailbox {
         ((1 + sender * ENTRIES + index) as u64) << SPILL_BITS
     }
 
-    pub fn write_spill(&self, index: usize, address: u64, bytes: u64) -> io::Result<()> {
+    pub fn write_spill(&self, index: usize, bytes: &[u8]) -> io::Result<()> {
         let offset = Self::spill_offset(self.place, index);
-        self.segment.write(offset, address, bytes).inspect_err(|_| self.segment.discard(offset, bytes))
+        self.segment.write(offset, bytes).inspect_err(|_| self.segment.discard(offset, bytes.len() as u64))
     }
 
-    pub fn read_spill(&self, ticket: Ticket, address: u64, bytes: u64) -> io::Result<()> {
-        self.segment.read(Self::spill_offset(ticket.sender, ticket.index), address, bytes)
+    pub fn read_spill(&self, ticket: Ticket, bytes: &mut [u8]) -> io::Result<()> {
+        self.segment.read(Self::spill_offset(ticket.sender, ticket.index), bytes)
     }
 
     pub fn discard_spill(&self, ticket: Ticket) {

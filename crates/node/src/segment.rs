@@ -74,14 +74,12 @@ impl Segment {
         unsafe { std::slice::from_raw_parts((self.address + offset) as *const T, count) }
     }
 
-    /// Copies from host staging.
-    pub fn write(&self, offset: u64, address: u64, bytes: u64) -> io::Result<()> {
-        cpu::with_bytes(address, bytes, |bytes| self.file.write_all_at(bytes, offset))
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
     }
 
-    /// Copies to host staging.
-    pub fn read(&self, offset: u64, address: u64, bytes: u64) -> io::Result<()> {
-        cpu::with_bytes(address, bytes, |bytes| self.file.read_exact_at(bytes, offset))
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(bytes, offset)
     }
 
     pub fn discard(&self, offset: u64, bytes: u64) {

@@ -6,7 +6,7 @@
 use super::Share;
 use super::stage::{Item, Stage};
 use crate::datatype;
-use crate::route::{Buffer, Staging, Survey, Trip, policy};
+use crate::route::{Buffer, Constraints, Staging, Survey, policy};
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
@@ -20,7 +20,7 @@ struct Job<'a> {
     side: &'a Side<'a>,
     blocks: usize,
     comm: Comm,
-    trip: Trip,
+    constraints: Constraints,
     /// Whether a block is packed before the call, and whether it is unpacked after it.
     moves: &'a dyn Fn(usize) -> (bool, bool),
 }
@@ -41,10 +41,10 @@ pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, shar
         (true, _) => (pattern == Pattern::Allgather && block == own, block != own),
         (false, _) => (false, neighbours.flatten().is_none_or(|with| is_real(&with.sources[block]))),
     };
-    let trip = trip(arguments, comm);
+    let constraints = constraints(arguments, comm);
     let jobs = [
-        Job { side: send, blocks: share.sent, comm: comm.handle, trip, moves: &sent },
-        Job { side: receive, blocks: share.received, comm: comm.handle, trip, moves: &received },
+        Job { side: send, blocks: share.sent, comm: comm.handle, constraints, moves: &sent },
+        Job { side: receive, blocks: share.received, comm: comm.handle, constraints, moves: &received },
     ];
     let mut staged = [false; 2];
     for (job, staged) in jobs.iter().zip(&mut staged) {
@@ -59,14 +59,14 @@ pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, shar
     Ok(())
 }
 
-fn trip(arguments: &Arguments, comm: &Communicator) -> Trip {
+fn constraints(arguments: &Arguments, comm: &Communicator) -> Constraints {
     let alltoall = arguments.signature.pattern == Pattern::Alltoall;
     let through_host = alltoall
         && arguments.signature.shape == Shape::V
         && topology::world().is_some_and(|world| world.alltoallv == Alltoallv::Staged);
     // Libraries swap the blocks of an in-place all-to-all with the CPU.
     let device_allowed = policy::cuda_aware() && !through_host && !(alltoall && arguments.send.is_in_place());
-    Trip { device_allowed, in_place_allowed: true, on_node: device_allowed && comm.is_on_one_node() }
+    Constraints { device_allowed, in_place_allowed: true, on_node: device_allowed && comm.is_on_one_node() }
 }
 
 impl Job<'_> {
@@ -77,27 +77,27 @@ impl Job<'_> {
         else {
             return Ok(false);
         };
-        if self.trip.device_allowed
+        if self.constraints.device_allowed
             && found.iter().all(|(_, buffer)| buffer.suits_library())
             && policy::takes_contiguous()
         {
-            stage.goods.in_place.push(found.swap_remove(0).1);
+            stage.buffers.in_place.push(found.swap_remove(0).1);
             return Ok(false);
         }
         let (first, side) = (first.clone(), self.side);
         let one_gpu = found.iter().all(|(_, buffer)| buffer.is_all_on(first.gpu()));
-        let trip = Trip {
-            device_allowed: self.trip.device_allowed && one_gpu,
+        let constraints = Constraints {
+            device_allowed: self.constraints.device_allowed && one_gpu,
             in_place_allowed: false,
-            ..self.trip
+            ..self.constraints
         };
         let (items, bytes) = match side.shape {
             Shape::Even => self.lay_out_even(stage, found.swap_remove(0).1)?,
             Shape::V | Shape::W => self.lay_out_varied(stage, found)?,
         };
-        let staging = Staging::new(first.gpu(), first.route(trip, bytes), bytes)?;
+        let staging = Staging::new(first.gpu(), first.route(constraints, bytes), bytes)?;
         stage.call.set_address(side, Address(staging.address()));
-        stage.goods.staged.push((staging, items));
+        stage.buffers.staged.push((staging, items));
         Ok(true)
     }
 

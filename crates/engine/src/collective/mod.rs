@@ -13,7 +13,7 @@ pub mod window;
 use std::sync::Arc;
 
 use crate::datatype;
-use crate::p2p::cargo;
+use crate::p2p::staged;
 use crate::route::{Survey, policy};
 use crate::topology::Communicator;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
@@ -43,7 +43,7 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     })?;
     let Some(share) = share(arguments, &comm) else { return forward() };
     let arguments = &arguments.measured()?;
-    if let Some(result) = pairwise::run(call.name(), arguments, &comm, share) {
+    if let Some(result) = pairwise::run(arguments, &comm, share) {
         return result;
     }
     if !narrowing && !Survey::is_needed() && has_only_predefined_types(arguments, share) {
@@ -55,18 +55,18 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     } else {
         blocks::stage(&mut stage, arguments, &comm, share)?;
     }
-    let Some((rewritten, goods)) = stage.finish() else { return forward() };
+    let Some((rewritten, buffers)) = stage.finish() else { return forward() };
     let start = || rewritten.start();
     let handler = arguments.comm.into();
     match signature.form {
-        Form::Nonblocking => request.store(cargo::start(Arc::new(goods), handler, start)?),
+        Form::Nonblocking => request.store(staged::start(Arc::new(buffers), handler, start)?),
         Form::Persistent => {
             if quirks::copies_own_block_at_init() {
-                cargo::load(&goods)?;
+                staged::pack([&buffers as _].into_iter())?;
             }
-            request.store(cargo::keep(Arc::new(goods), handler, start()?))
+            request.store(staged::keep(Arc::new(buffers), handler, start()?))
         }
-        Form::Blocking => cargo::around(&goods, || rewritten.run())?,
+        Form::Blocking => staged::around(&buffers, || rewritten.run())?,
     }
     Ok(())
 }

@@ -6,8 +6,7 @@
 use super::Share;
 use super::blocks::data_blocks;
 use super::private::Private;
-use crate::p2p::group::{self, Member};
-use crate::p2p::message::Role;
+use crate::p2p::{Operation, Role, Routes, group};
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Signature};
@@ -57,21 +56,11 @@ fn is_chosen(arguments: &Arguments, comm: &Communicator) -> bool {
 
 /// `None` if the call is to take the general form.
 #[inline]
-pub fn run(
-    name: &'static str,
-    arguments: &Arguments,
-    comm: &Communicator,
-    share: Share,
-) -> Option<Result<()>> {
-    is_chosen(arguments, comm).then(|| exchange(name, arguments, comm, share).transpose()).flatten()
+pub fn run(arguments: &Arguments, comm: &Communicator, share: Share) -> Option<Result<()>> {
+    is_chosen(arguments, comm).then(|| exchange(arguments, comm, share).transpose()).flatten()
 }
 
-fn exchange(
-    name: &'static str,
-    arguments: &Arguments,
-    comm: &Communicator,
-    share: Share,
-) -> Result<Option<()>> {
+fn exchange(arguments: &Arguments, comm: &Communicator, share: Share) -> Result<Option<()>> {
     let (Signature { pattern, shape, form, .. }, request) = (arguments.signature, arguments.request());
     if form == Form::Persistent && !PMPI.Barrier_init.exists() {
         return Ok(None);
@@ -94,12 +83,12 @@ fn exchange(
         members(arguments.signature, comm, (sent, received), Envelope { peer: Rank(0), tag, comm: twin });
     let user = comm.handle;
     match form {
-        Form::Blocking => group::run(name, members)?,
-        Form::Nonblocking => request.store(group::start(members, user)?),
+        Form::Blocking => group::run(&members, user)?,
+        Form::Nonblocking => request.store(group::start(&members, user)?),
         Form::Persistent => {
             // Open MPI's Fortran bindings write into the request, so it has to be a collective's.
             let handle = user.barrier_init()?;
-            group::init(members, user, handle, private).inspect_err(|_| _ = handle.free())?;
+            group::init(&members, user, handle, private).inspect_err(|_| _ = handle.free())?;
             request.store(handle);
         }
     }
@@ -112,14 +101,15 @@ fn members(
     comm: &Communicator,
     (sent, received): (impl Iterator<Item = Data> + Clone, impl Iterator<Item = Data>),
     envelope: Envelope,
-) -> Vec<Member> {
+) -> Vec<Operation> {
     let method = method(signature);
     let member = |role: Role| {
         move |(peer, data): (Rank, Data)| {
             let through_host = method == Alltoallv::IsirStaged
                 || (method == Alltoallv::IsirRemoteStaged && !comm.is_on_node(peer));
             let data = if data.count == 0 { Data::bytes(0, 0) } else { data };
-            Member { role, data, envelope: Envelope { peer, ..envelope }, through_host }
+            let routes = if through_host { Routes::ThroughHost } else { Routes::All };
+            Operation { role, routes, data, envelope: Envelope { peer, ..envelope } }
         }
     };
     let (receive, send) = (member(Role::Receive), member(Role::Send(Mode::Standard)));

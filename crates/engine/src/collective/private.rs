@@ -65,7 +65,7 @@ impl Drop for Private {
             ALIVE.fetch_sub(1, Relaxed);
             if mpi::is_running() {
                 // A nonblocking call's messages may still be under way.
-                p2p::forget_comm(comm);
+                p2p::forget_comm(comm, false);
                 let _ = topology::free(comm, || comm.free());
             }
         }

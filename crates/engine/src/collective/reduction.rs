@@ -40,12 +40,12 @@ pub fn stage(stage: &mut Stage, arguments: &Arguments, comm: &Communicator, shar
     for (side, _, count, load, stored) in sides.into_iter().filter(|side| side.1 > 0) {
         let Some(buffer) = stage.survey.on_device(side.elements(count), comm.handle)? else { continue };
         if supported && buffer.suits_library() {
-            stage.goods.in_place.push(buffer);
+            stage.buffers.in_place.push(buffer);
             continue;
         }
         let (store, mirror) = (buffer.size() / count as u64 * stored as u64, Mirror::new(buffer)?);
         stage.call.set_address(side, mirror.address());
-        stage.goods.mirrors.push(Reflection { mirror, load, store });
+        stage.buffers.mirrors.push(Reflection { mirror, load, store });
     }
     match signature.shape {
         Shape::Even if stage.call.fits(own) => Ok(()),

@@ -1,7 +1,7 @@
 //! One-sided calls take device memory only if the library can. They work on it at times that we never see, so
 //! there is nothing to stage.
 
-use crate::route::{Buffer, Direction, Leg, carry, policy};
+use crate::route::{Buffer, BufferCopy, Direction, copy_now, policy};
 use crate::topology::Communicator;
 use mpi::{Class, Comm, Data, Error, Result, abi};
 
@@ -30,7 +30,7 @@ pub fn admit(buffers: &[Data]) -> Result<()> {
         if !policy::cuda_aware() && !is_open_to_the_cpu(&buffer)? {
             return Err(refusal());
         }
-        carry(Direction::Pack, &[Leg::in_place(&buffer)])?;
+        copy_now(Direction::Pack, &[BufferCopy::in_place(&buffer)])?;
     }
     Ok(())
 }

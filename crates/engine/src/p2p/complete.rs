@@ -1,298 +1,243 @@
 //! The `Wait`, `Test` and `Request_get_status` families (MPI 4.1, section 3.7).
 //!
-//! The library makes the same call on an array in which our requests are replaced by its own, so statuses,
-//! errors and handlers are its own too. We then unpack for those that it completed.
+//! We complete our own requests. The library makes the same call on the rest of the array.
 
 use std::ffi::c_int;
 
-use smallvec::SmallVec;
-
-use super::operation::Outcome;
-use super::round::{Claim, Round};
-use super::table::{self, State};
-use super::{burst, join, poll, progress, ticket};
 use mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use mpi::{Call, Class, Code, Error, Handler, Statuses, abi};
+use mpi::{Call, Class, Code, Error, Handler, Request, Statuses, abi};
+
+use super::slot::{Id, State};
+use super::state::{self, ANY_FREED, EXPECTING, Locked};
+use super::wait::{self, Wait};
+use super::{freed, progress};
+
+/// Testing a longer array of the library's over and over would cost more than the spills that it saves.
+const LONGEST_POLLED: usize = 256;
 
 #[derive(Clone, Copy)]
-pub struct Completion {
-    /// The application's call, for error messages.
-    pub name: &'static str,
+pub struct Completion<'a> {
     pub call: Call,
     pub quorum: Quorum,
     pub manner: Manner,
-    /// The requests are the pairs of a collective.
-    pub collective: bool,
+    pub requests: Requests<'a>,
+    pub statuses: Statuses<'a>,
 }
 
-/// A failure that the library doesn't know of, with the place of its status.
-type Failure = (usize, Handler, Error);
+/// What an array has besides our active requests.
+#[derive(Default)]
+struct Rest {
+    /// The library's own requests, or inactive ones.
+    foreign: bool,
+    nulls: bool,
+}
 
-impl Completion {
-    pub fn own(name: &'static str, quorum: Quorum, manner: Manner) -> Self {
-        Self::new(name, quorum.call(manner), quorum, manner)
-    }
-
-    pub fn new(name: &'static str, call: Call, quorum: Quorum, manner: Manner) -> Self {
-        Self { name, call, quorum, manner, collective: false }
-    }
-
-    pub fn run(self, requests: Requests, statuses: Statuses) -> Report {
-        let mut advanced = false;
-        loop {
-            if let Some(report) = node::get().and_then(|_| poll::advance(&self, requests, statuses)) {
-                return report;
-            }
-            let round = Round::gather(&mut table::lock(), requests, self.quorum);
-            if let Some(handler) = round.contested {
-                round.release(requests);
-                let error =
-                    Error::new(Class::Request, "a request is in the array twice, or in use by another call");
-                return Report { code: error.raise(self.name, handler), progress: Progress::Pending };
-            }
-            // The library has no request for these, so they are advanced before it is asked.
-            let abandoned = round.done.iter().any(|(.., outcome)| outcome.abandoned);
-            if round.is_unready() && !abandoned && (!advanced || self.wants_all()) {
-                let (joins, busy) = (round.joins.clone(), round.busy);
-                round.release(requests);
-                if self.manner != Manner::Wait
-                    && self.wants_all()
-                    && (advanced || (joins.is_empty() && !busy))
-                {
-                    poll::advance_files(requests);
-                    progress::serve_peers();
-                    return Report { code: Code::SUCCESS, progress: Progress::Pending };
-                }
-                joins.into_iter().for_each(|index| join::advance(&self, requests.get(index)));
-                if busy {
-                    burst::close_holding(|held| requests.iter().any(|request| request == held));
-                    std::thread::yield_now();
-                }
-                advanced = true;
-                continue;
-            }
-            let report = if round.is_foreign() && !self.must_serve_peers(&round) {
-                self.by_library(requests, statuses)
-            } else {
-                statuses.or_temporary(self.quorum.statuses(requests.len()), |statuses| {
-                    self.ask(round, requests, statuses)
-                })
-            };
-            if report.progress == Progress::Pending {
-                progress::serve_peers();
-            }
-            if self.manner != Manner::Wait
-                || report.progress != Progress::Pending
-                || report.code != Code::SUCCESS
-            {
-                return report;
-            }
-            advanced = false;
-        }
-    }
-
-    /// Whether to test in a loop rather than let the library block. Testing a long array over and over would
-    /// cost more than the spills that it saves.
-    fn must_serve_peers(&self, round: &Round) -> bool {
-        const LONGEST: usize = 256;
-        self.manner == Manner::Wait
-            && ticket::may_be_awaited()
-            && round.substitutes.len() <= LONGEST
-            && round.substitutes.iter().any(|request| !request.is_null())
-    }
-
-    #[inline]
-    pub fn by_library(&self, requests: Requests, statuses: Statuses) -> Report {
-        match self.collective {
-            true => requests.complete_singly(self.manner, statuses),
-            false => self.quorum.complete(&self.call, self.manner, requests, statuses),
-        }
-    }
-
-    pub fn is_applications_array_call(&self) -> bool {
-        matches!(self.quorum, Quorum::Some | Quorum::All) && self.name == self.call.name() && !self.collective
-    }
-
-    pub fn wants_all(&self) -> bool {
-        matches!(self.quorum, Quorum::One | Quorum::All)
-    }
-
-    /// Asks the library about the round's substitutes, and adds what we know.
-    fn ask(&self, mut round: Round, requests: Requests, statuses: Statuses) -> Report {
-        let unready = round.is_unready();
-        let mut report =
-            if self.wants_all() && requests.len() > 1 && round.done.iter().any(|done| done.2.abandoned) {
-                for (place, request) in requests.iter().enumerate() {
-                    statuses.set_error(place, Code(if request.is_null() { 0 } else { abi().err_pending }));
-                }
-                Report { code: Code(abi().err_in_status), progress: Progress::Pending }
-            } else {
-                let impatient = unready
-                    || self.must_serve_peers(&round)
-                    || (self.quorum == Quorum::Some && !round.done.is_empty());
-                let this = if impatient && self.manner == Manner::Wait {
-                    Self { call: self.quorum.call(Manner::Test), manner: Manner::Test, ..*self }
-                } else {
-                    *self
-                };
-                // With one done already the array is empty, and MPICH would fill in every field of an empty status.
-                let statuses = if self.quorum == Quorum::Any && !round.done.is_empty() {
-                    Statuses::ignored()
-                } else {
-                    statuses
-                };
-                Requests::lend(&mut round.substitutes, |array| this.by_library(array, statuses))
-            };
-        let mut failures = self.settle(&mut round, &report, requests, statuses);
-        if unready && report.progress == Progress::Idle {
-            report.progress = Progress::Pending;
-        }
-        self.report_done(&round, &mut report, requests, statuses, &mut failures);
-        if let Some((_, handler, error)) = failures.first() {
-            report.code = self.fail(&report, requests, statuses, &failures, error.raise(self.name, *handler));
+impl Completion<'_> {
+    pub fn run(&self) -> Report {
+        let mut wait = Wait::new(state::lock(), self.quorum);
+        let report = self.complete(&mut wait);
+        if ANY_FREED.get() && self.manner != Manner::Wait && report.progress != Progress::Pending {
+            freed::deliver(&mut wait.engine);
         }
         report
     }
 
-    /// Delivers for the claims that the library completed, and updates the table and the array.
-    fn settle(
-        &self,
-        round: &mut Round,
-        report: &Report,
-        requests: Requests,
-        statuses: Statuses,
-    ) -> Vec<Failure> {
-        let in_status = self.is_in_status(report.code);
-        let mut places =
-            vec![None; if let Progress::These(_) = report.progress { requests.len() } else { 0 }];
-        if let Progress::These(indices) = &report.progress {
-            indices.iter().enumerate().for_each(|(place, index)| places[*index as usize] = Some(place));
-        }
-        let place_of = |index: usize| match report.progress {
-            Progress::These(_) => places[index],
-            _ if self.quorum == Quorum::All && in_status => {
-                Some(index).filter(|_| statuses.get(index).error().0 != abi().err_pending)
+    fn complete(&self, wait: &mut Wait) -> Report {
+        let rest = match self.gather(wait) {
+            Ok(rest) => rest,
+            Err(handler) => {
+                let error =
+                    Error::new(Class::Request, "a request is in the array twice, or in use by another call");
+                let code = wait.engine.unlocked(|| error.raise(self.call.name(), handler));
+                return Report { code, progress: Progress::Pending };
             }
-            Progress::All => Some(index),
-            _ => None,
         };
-        for claim in &mut round.claimed {
-            let place = place_of(claim.index);
-            let freed = round.substitutes[claim.index].is_null();
-            claim.complete =
-                if claim.operation.lasting || self.manner == Manner::Peek { place.is_some() } else { freed };
-            if let Some(place) = place.filter(|_| claim.complete) {
-                claim.operation.outcome.status = statuses.get(place);
-            }
+        let (ours, waits) = (!wait.members.is_empty(), self.manner == Manner::Wait);
+        if !ours && waits && (!rest.foreign || self.may_block(&wait.engine)) {
+            return self.by_library(wait, &self.call, self.manner, None);
         }
-
-        // The rest go back first, so that the sweep can take those that have arrived meanwhile.
-        round.foreign.iter().for_each(|index| requests.set(*index, round.substitutes[*index]));
-        let (mut complete, mut sweep_from, mut table) = (SmallVec::<[Claim; 1]>::new(), None, table::lock());
-        for claim in round.claimed.drain(..) {
-            if claim.complete {
-                sweep_from = sweep_from.or(table[claim.id].flight);
-                table.land(claim.id);
-                complete.push(claim);
-            } else {
-                table.set(requests.get(claim.index), State::Active(claim.operation));
-            }
-        }
-        drop(table);
-
-        progress::deliver(complete.iter_mut().map(|claim| &mut *claim.operation), sweep_from);
-
-        let (mut failures, mut table) = (Vec::new(), table::lock());
-        for Claim { index, handler, mut operation, .. } in complete {
-            if let Some(error) = &mut operation.outcome.error {
-                failures.push((place_of(index).unwrap_or(0), handler, self.take_error(error)));
-            }
-            if self.manner == Manner::Peek {
-                table.set(requests.get(index), State::Active(operation));
-            } else {
-                requests.set(index, table.finish(requests.get(index)));
-            }
-        }
-        failures
-    }
-
-    /// A peek leaves the error for the completion, but the handler runs only once.
-    fn take_error(&self, error: &mut Error) -> Error {
-        let taken = error.clone();
-        if self.manner == Manner::Peek {
-            *error = Error::Raised(error.code(self.name));
-        }
-        taken
-    }
-
-    fn report_done(
-        &self,
-        round: &Round,
-        report: &mut Report,
-        requests: Requests,
-        statuses: Statuses,
-        failures: &mut Vec<Failure>,
-    ) {
-        let in_status = self.is_in_status(report.code);
-        if round.done.is_empty() || (self.wants_all() && report.progress != Progress::All && !in_status) {
-            return;
-        }
-        let mut table = table::lock();
-        for (index, handler, outcome) in &round.done {
-            let place = match &mut report.progress {
-                _ if self.wants_all() => *index,
-                Progress::These(indices) => {
-                    indices.push(*index as c_int);
-                    indices.len() - 1
-                }
-                other => {
-                    *other = Progress::These(smallvec::smallvec![*index as c_int]);
-                    0
-                }
+        let test = if waits { self.quorum.call(Manner::Test) } else { self.call };
+        let mut moved = false;
+        loop {
+            let satisfied = wait.is_satisfied() || {
+                moved = progress::advance(&mut wait.engine, &mut wait.focus);
+                wait.is_satisfied()
             };
-            statuses.set(place, outcome.status);
-            if in_status {
-                statuses.set_error(place, Code::SUCCESS);
+            let all_ours = wait.focus.wants_all() && (satisfied || !ours);
+            let looked = !(satisfied || moved) && wait.look_around();
+            // Testing anything lets the library progress, and its own requests may need the test themselves.
+            let owed = !waits && (self.call.has_profiler() || (wait.focus.posted.is_empty() && !moved));
+            let asks = rest.foreign && (looked || !wait.focus.wants_all() || !waits) || owed || !ours;
+            let report = if all_ours && (rest.foreign || rest.nulls || self.call.has_profiler() || !ours) {
+                let blocks = waits && (!rest.foreign || self.may_block(&wait.engine));
+                let (call, manner) =
+                    if blocks || !waits { (&self.call, self.manner) } else { (&test, Manner::Test) };
+                if !blocks && satisfied {
+                    progress::advance(&mut wait.engine, &mut wait.focus);
+                    wait.look_around();
+                }
+                self.by_library(wait, call, manner, None)
+            } else if satisfied && !(self.quorum == Quorum::Some && rest.foreign) {
+                self.announce(wait);
+                Report {
+                    code: Code::SUCCESS,
+                    progress: if all_ours { Progress::All } else { Progress::Idle },
+                }
+            } else if asks || satisfied {
+                let pending = if ours { wait::incomplete(&mut wait.engine) } else { None };
+                self.by_library(wait, &test, if waits { Manner::Test } else { self.manner }, pending)
+            } else {
+                Report { code: Code::SUCCESS, progress: Progress::Pending }
+            };
+            let by_library = report.progress != Progress::Pending || report.code != Code::SUCCESS;
+            if by_library || (satisfied && !all_ours) || (wait.focus.wants_all() && wait.has_given_up()) {
+                return self.report(wait, report, satisfied);
             }
-            let handle = requests.get(*index);
-            if let Some(State::Done(Outcome { error: Some(error), .. })) =
-                table.get(handle).map(|slot| &mut slot.state)
-            {
-                failures.push((place, *handler, self.take_error(error)));
+            if !waits {
+                return report;
+            }
+            wait.pause(moved);
+        }
+    }
+
+    /// Finds our active requests. For any one of them, it stops at one that is complete. An error has the handler of a
+    /// request that can't be completed here.
+    #[inline]
+    fn gather(&self, wait: &mut Wait) -> Result<Rest, Handler> {
+        let (mut rest, null, mut likely) = (Rest::default(), abi().request_null, Id(0));
+        let first = if self.quorum == Quorum::Any { self.requests.first_active() } else { 0 };
+        for index in first..self.requests.len() {
+            let (handle, table) = (self.requests.get(index), &wait.engine.table);
+            if handle == null {
+                rest.nulls = true;
+                continue;
+            }
+            let Some(id) = table.find(handle, likely).filter(|id| table[*id].state != State::Inactive) else {
+                rest.foreign = true;
+                continue;
+            };
+            likely = Id(id.0 + 1);
+            wait.add(index, id)?;
+            if self.quorum == Quorum::Any && wait.keeps_only_last_if_done() {
+                break;
+            }
+        }
+        Ok(rest)
+    }
+
+    /// Whether the library may be left to wait: not while a peer may need this rank.
+    fn may_block(&self, engine: &Locked) -> bool {
+        !(node::accepts_tickets() && EXPECTING.get() && self.requests.len() <= LONGEST_POLLED)
+            && engine.running.is_empty()
+    }
+
+    /// Has the library make a call on the array, with none of our requests but for `pending` in the place of one.
+    fn by_library(&self, wait: &mut Wait, call: &Call, manner: Manner, pending: Option<Request>) -> Report {
+        let complete = |array: Requests| self.quorum.complete(call, manner, array, self.statuses);
+        let Wait { engine, members, .. } = wait;
+        if members.is_empty() {
+            return engine.unlocked(|| complete(self.requests));
+        }
+        let mut array: Vec<_> = self.requests.iter().collect();
+        members.iter().for_each(|(index, _)| array[*index as usize] = abi().request_null);
+        pending.inspect(|pending| array[members[0].0 as usize] = *pending);
+        let report = engine.unlocked(|| Requests::lend(&mut array, complete));
+        if manner != Manner::Peek {
+            members.iter().for_each(|(index, _)| array[*index as usize] = self.requests.get(*index as usize));
+            array.into_iter().enumerate().for_each(|(index, request)| self.requests.set(index, request));
+        }
+        report
+    }
+
+    /// Shows a profiler after us a call for which the library has nothing to do.
+    fn announce(&self, wait: &mut Wait) {
+        if self.call.has_profiler() {
+            let complete =
+                |none: Requests| self.quorum.complete(&self.call, self.manner, none, Statuses::ignored());
+            wait.engine.unlocked(|| Requests::lend(&mut [abi().request_null], complete));
+        }
+    }
+
+    /// Adds our requests to what the library has reported, and ends them.
+    fn report(&self, wait: &mut Wait, mut report: Report, satisfied: bool) -> Report {
+        let is_array = matches!(self.quorum, Quorum::Some | Quorum::All);
+        let mut in_status =
+            is_array && report.code != Code::SUCCESS && report.code.class() == abi().err_in_status;
+        if !in_status && (report.code != Code::SUCCESS || (self.quorum == Quorum::Any && !satisfied)) {
+            return report;
+        }
+        let (members, mut failures) = (std::mem::take(&mut wait.members), Vec::new());
+        if wait.focus.wants_all() && !satisfied && !in_status && !members.is_empty() {
+            // One of ours has failed, and the rest may never end.
+            let code = |request: Request| Code(if request.is_null() { 0 } else { abi().err_pending });
+            self.requests
+                .iter()
+                .enumerate()
+                .for_each(|(place, request)| self.statuses.set_error(place, code(request)));
+            in_status = is_array;
+        }
+        for &(index, id) in &members {
+            let index = index as usize;
+            if !(satisfied && wait.focus.wants_all() || wait::is_done(&mut wait.engine, id)) {
+                if wait.focus.wants_all() {
+                    self.statuses.set_error(index, Code(abi().err_pending));
+                }
+                continue;
+            }
+            let place = if wait.focus.wants_all() { index } else { report.progress.push(index as c_int) };
+            let slot = &mut wait.engine.table[id];
+            self.statuses.set(place, slot.status);
+            if in_status {
+                self.statuses.set_error(place, Code::SUCCESS);
+            }
+            if let Some(error) = &slot.error {
+                failures.push((place, id, slot.handler.unwrap_or(abi().comm_world.into()), error.clone()));
             }
             if self.manner != Manner::Peek {
-                requests.set(*index, table.finish(handle));
+                self.requests.set(index, wait::finish(&mut wait.engine, id));
+            }
+            if self.quorum == Quorum::Any {
+                break;
             }
         }
+        wait.members = members;
+        if !failures.is_empty() {
+            report.code = self.fail(wait, &report, in_status, failures);
+        }
+        report
     }
 
-    fn is_in_status(&self, code: Code) -> bool {
-        code != Code::SUCCESS
-            && matches!(self.quorum, Quorum::Some | Quorum::All)
-            && code.class() == abi().err_in_status
-    }
-
-    /// The call's code, given that of the first failure.
+    /// Raises the first of our requests' errors, and returns the call's code.
+    #[cold]
     fn fail(
         &self,
+        wait: &mut Wait,
         report: &Report,
-        requests: Requests,
-        statuses: Statuses,
-        failures: &[Failure],
-        first: Code,
+        in_status: bool,
+        failures: Vec<(usize, Id, Handler, Error)>,
     ) -> Code {
-        if matches!(self.quorum, Quorum::One | Quorum::Any) {
-            return if report.code == Code::SUCCESS { first } else { report.code };
+        let (name, (.., handler, first)) = (self.call.name(), &failures[0]);
+        let first_code = wait.engine.unlocked(|| first.raise(name, *handler));
+        let is_array = matches!(self.quorum, Quorum::Some | Quorum::All);
+        if is_array && !in_status {
+            let reported = if let Progress::These(indices) = &report.progress {
+                indices.len()
+            } else {
+                self.requests.len()
+            };
+            (0..reported).for_each(|place| self.statuses.set_error(place, Code::SUCCESS));
         }
-        if !self.is_in_status(report.code) {
-            let reported =
-                if let Progress::These(indices) = &report.progress { indices.len() } else { requests.len() };
-            (0..reported).for_each(|place| statuses.set_error(place, Code::SUCCESS));
+        for (number, (place, id, _, error)) in failures.iter().enumerate() {
+            let same = number == 0 || matches!((error, first), (Error::Fault(a), Error::Fault(b)) if a == b);
+            let code = if same { first_code } else { wait.engine.unlocked(|| error.code(name)) };
+            if is_array {
+                self.statuses.set_error(*place, code);
+            }
+            // A peek leaves the error for the completion, but the handler runs only once.
+            if self.manner == Manner::Peek {
+                wait.engine.table[*id].error = Some(Error::Raised(code));
+            }
         }
-        for (place, _, error) in failures {
-            let same = matches!((error, &failures[0].2), (Error::Fault(a), Error::Fault(b)) if a == b);
-            statuses.set_error(*place, if same { first } else { error.code(self.name) });
-        }
-        Code(abi().err_in_status)
+        if is_array { Code(abi().err_in_status) } else { first_code }
     }
 }

@@ -1,96 +1,73 @@
 //! `MPI_Cancel` and `MPI_Request_free` (MPI 4.1, sections 3.7.3 and 3.8.4).
 
-use super::operation::Cancellable;
-use super::table::{self, State, Table};
-use super::{burst, progress};
-use cpu::serial::MutexGuard;
-use mpi::{Call, Class, Error, PMPI, Request, Result, abi};
+use mpi::{Call, Class, Error, Request, Result, abi};
 
-/// Locks the table once none of our threads has the request.
-fn lock_when_settled(handle: Request) -> MutexGuard<'static, Table> {
-    loop {
-        let mut table = table::lock();
-        if !table.get(handle).is_some_and(|slot| matches!(slot.state, State::Busy)) {
-            return table;
-        }
-        drop(table);
-        burst::close_holding(|held| held == handle);
-        std::thread::yield_now();
-    }
-}
+use super::slot::{Id, Naming, Owner, State, Wire, Work};
+use super::state::{self, Locked};
+use super::{freed, held};
 
 pub fn cancel(call: &Call, handle: Request) -> Result<()> {
-    let mut table = lock_when_settled(handle);
-    let Some(slot) = table.get(handle) else {
-        drop(table);
-        return handle.cancel(call);
-    };
-    // An active one stays busy meanwhile, or a sweep could free the library's request.
-    if let Some(operation) = slot.take(|_| Some(State::Busy)) {
-        let result = MutexGuard::unlocked(&mut table, || operation.cancellable().cancel(call));
-        table.set(handle, State::Active(operation));
-        return result;
+    let mut engine = state::lock();
+    match engine.table.find(handle, Id::default()).filter(|id| engine.table[*id].state != State::Inactive) {
+        Some(id) => cancel_slot(&mut engine, call, id),
+        None => engine.unlocked(|| handle.cancel(call)),
     }
-    let target = match &slot.state {
-        State::Joined(join) => Cancellable::Parts(join.parts.clone()),
-        State::Claimed(target) => target.clone(),
-        State::Inactive => Cancellable::Library(handle),
-        _ => return Ok(()),
-    };
-    drop(table);
-    target.cancel(call)
 }
 
-impl Cancellable {
-    fn cancel(self, call: &Call) -> Result<()> {
-        match self {
-            Self::Library(request) => request.cancel(call),
-            Self::Expected(receipt) => receipt.map_or(Ok(()), |receipt| receipt.cancel(call)),
-            Self::Parts(parts) => {
-                parts.into_iter().filter(|part| !part.is_null()).try_for_each(|part| cancel(call, part))
-            }
-            Self::Offered(outgoing) => {
-                outgoing.cancel();
-                Ok(())
-            }
+fn cancel_slot(engine: &mut Locked, call: &Call, id: Id) -> Result<()> {
+    if engine.table[id].state == State::Starting {
+        held::flush(engine);
+    }
+    let slot = &mut engine.table[id];
+    let inner = slot.inner.filter(|_| slot.state == State::Posted);
+    match &mut slot.work {
+        Work::Join(join) => {
+            join.parts.clone().into_iter().try_for_each(|part| cancel_slot(engine, call, part))
         }
+        // A ticket can't be called back. But a wait after `MPI_Cancel` must not depend on the receiver, so it spills.
+        Work::Message(message) if message.wire == Wire::Ticket && message.entry.is_some() => {
+            message.delay.get_or_insert_default().cancelled = true;
+            (slot.state, slot.status) = (State::Offered, mpi::Status::empty());
+            engine.reentrant(|| inner.map_or(Ok(()), Request::free))
+        }
+        _ => engine.reentrant(|| inner.map_or(Ok(()), |inner| inner.cancel(call))),
     }
 }
 
 /// Frees the request, and lets its operation run on.
 pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
-    let mut table = lock_when_settled(*handle);
-    if table.get(*handle).is_some_and(|slot| matches!(slot.state, State::Claimed(_))) {
+    let mut engine = state::lock();
+    let Some(id) = engine.table.find(*handle, Id::default()) else {
+        return engine.unlocked(|| handle.free_by(call));
+    };
+    let slot = &engine.table[id];
+    if engine.claims.0.contains(&slot.claim) {
         return Err(Error::new(Class::Request, "another call is completing the request"));
     }
-    let (handler, slot) = (table.get(*handle).map(|slot| slot.handler), table.remove(*handle));
-    drop(table);
-    let Some((state, plan)) = slot else { return handle.free_by(call) };
-    let mut ours_to_free = plan.is_some();
-    match state {
-        State::Active(mut operation) => {
-            operation.freed_on = handler;
-            ours_to_free &= !operation.lasting;
-            progress::adopt(operation);
-        }
-        State::Joined(join) if plan.is_none() => give_up(&join.parts),
-        _ => {}
-    }
-    if let Some(plan) = &plan {
-        give_up(&plan.parts());
-    }
+    // A persistent request of the library's that is running the operation has to stay until that is over.
+    let runs_it = slot.state != State::Inactive && matches!(slot.work, Work::Staged(_));
+    let ours_to_free = slot.naming == Naming::Persistent && !runs_it;
+    let parts = if let Work::Join(join) = &slot.work { join.parts.clone() } else { Vec::new() };
     if ours_to_free {
-        return handle.free_by(call);
+        engine.table.unname(id);
+        engine.unlocked(|| handle.free_by(call))?;
     }
     *handle = abi().request_null;
+    parts.into_iter().chain([id]).for_each(|id| let_go(&mut engine, id));
     Ok(())
 }
 
-pub fn free_own(mut handle: Request) -> Result<()> {
-    free(&PMPI.Request_free.call(), &mut handle)
-}
-
-/// Leaves the unfinished parts of a join to end by themselves.
-pub fn give_up(parts: &[Request]) {
-    parts.iter().filter(|part| !part.is_null()).for_each(|part| _ = free_own(*part));
+fn let_go(engine: &mut Locked, id: Id) {
+    let slot = &mut engine.table[id];
+    let (state, is_join, was_freed) = (slot.state, matches!(slot.work, Work::Join(_)), slot.freed);
+    if slot.owner == Owner::Application {
+        slot.owner = Owner::Nobody;
+        engine.untrack();
+    }
+    match state {
+        State::Inactive => state::remove(engine, id),
+        _ if is_join => state::finish(engine, id),
+        _ if was_freed => {}
+        _ => freed::add(engine, id),
+    }
 }

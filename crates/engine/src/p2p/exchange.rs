@@ -1,100 +1,290 @@
-//! A send and a receive in one call (MPI 4.1, sections 3.10 and 3.7.2).
+//! Records the sends and receives that a program repeats, and learns where their runs end.
+//!
+//! A *step* is a slot that stays when its operation is over, with its plan, request and staging. It is found by its
+//! arguments, mostly as the successor of the last call. A *run* is a series of calls with no completion, blocking call
+//! or pause among them. A step after which its run has always gone on leaves the GPU work to that run's last call.
 
-use super::message::{Message, Prepared, Role};
-use super::table::{self, Join, State};
-use super::ticket::{self, Channel};
-use super::{burst, control, single};
-use crate::route::Buffer;
-use mpi::message::{self as library, Envelope, Mode, Target};
-use mpi::{Call, Data, Out, PMPI, Request, Result, Statuses};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-const SEND: Role = Role::Send(Mode::Standard);
+use formats::config;
+use layout::{Bytes, Leaf};
+use mpi::{Address, Comm, Datatype, Rank};
+use rustc_hash::FxHashMap;
+
+use super::plan::{Operation, Plan, Role, Routes};
+use super::slot::{Id, Message, Owner, State, Work};
+use super::table::Table;
+use crate::datatype;
+
+const MOST_STEPS: usize = 6144;
+/// Of the lists that the steps' layouts keep alive.
+const MOST_LIST_BYTES: Bytes = 16 << 20;
+const MOST_KEPT_STAGING: Bytes = 64 << 20;
+/// How often a run must have gone on after a step before we count on it.
+const REPEATS: i16 = 3;
+/// The same, once the program has stopped short there.
+const REPEATS_AFTER_A_MISS: i16 = 256;
+/// The application is computing, and means its messages to overlap with that.
+const PAUSE: Duration = Duration::from_micros(100);
+/// Reading the clock would cost a step a fifth of its time, so a trusted one is timed once in so many uses.
+const TIMED_EVERY: u32 = 32;
+/// In runs since it was used: a step gives way to new ones, and then goes anyway.
+const IDLE: u64 = 256;
+const FORGOTTEN: u64 = 4096;
+
+/// The arguments that a plan depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    address: Address,
+    count: i64,
+    comm: Comm,
+    peer: Rank,
+    role: Role,
+    routes: Routes,
+}
+
+impl Key {
+    #[inline(always)]
+    fn of(&Operation { role, routes, data, envelope }: &Operation) -> Self {
+        Self {
+            address: data.address,
+            count: data.count,
+            comm: envelope.comm,
+            peer: envelope.peer,
+            role,
+            routes,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
-pub struct Exchange {
-    pub outgoing: Data,
-    pub to: Envelope,
-    /// `None` in the `_replace` forms.
-    pub incoming: Option<Data>,
-    pub from: Envelope,
+struct Step {
+    key: Key,
+    /// The last handle that named its type, which is good until [`datatype::generation`] changes.
+    datatype: (Datatype, u64),
+    type_id: u64,
+    /// How many calls with these arguments were pending before it.
+    nth: u32,
+    /// For the first of those: one of its uses, and how many have been taken during that.
+    taken: (u32, u32),
+    list_bytes: Bytes,
 }
 
-fn prepare(message: Option<Message>) -> Result<Option<Prepared>> {
-    message.map(|message| message.stage()?.packed()).transpose()
+#[derive(Default)]
+pub struct Exchanges {
+    /// By slot.
+    steps: Vec<Option<Step>>,
+    by_key: FxHashMap<(Key, u64, u32), Id>,
+    list_bytes: Bytes,
+    kept_staging: Bytes,
+    /// Where the search for steps to forget goes on.
+    hand: usize,
+    /// The latest call, of this run or an earlier one.
+    last: Option<Id>,
+    /// Set while `last` belongs to this run: whether it deferred, and when it returned if it is being timed.
+    open: Option<(bool, Option<Instant>)>,
+    ended: u64,
 }
 
-impl Exchange {
-    fn landing(&self) -> Data {
-        self.incoming.unwrap_or(self.outgoing)
+impl Exchanges {
+    /// The number of the present run, which is never 0.
+    #[inline]
+    pub fn run(&self) -> u64 {
+        self.ended + 1
     }
 
-    pub fn run(self, call: &Call, status: Statuses) -> Result<()> {
-        burst::close_before(self.to);
-        let by_library = |outgoing: Data, status: Statuses| {
-            library::exchange(call, (outgoing, self.to), (self.incoming, self.from), status)
+    /// An idle step with these arguments, whose memory is as it was.
+    #[inline(always)]
+    pub fn find(&mut self, table: &Table, operation: &Operation) -> Option<Id> {
+        let (key, handle) = (Key::of(operation), (operation.data.datatype, datatype::generation()));
+        let next = self.last.map_or(Id(0), |last| table[last].history.next);
+        let id = match self.steps.get(next.0 as usize) {
+            Some(Some(step))
+                if step.key == key && step.datatype == handle && table[next].state == State::Inactive =>
+            {
+                next
+            }
+            _ => self.look_up(table, key, handle, next)?,
         };
-        if status.is_invalid() {
-            return by_library(self.outgoing, status);
-        }
-        let send = Message::on_device(SEND, self.outgoing, self.to)?;
-        let find = if single::may_block() { Message::on_device } else { Message::find };
-        let receive = find(Role::Receive, self.landing(), self.from)?;
-        // Open MPI's `_replace` calls our `PMPI_Sendrecv`, which would count or judge the same message again.
-        let reenters = self.incoming.is_none()
-            && (Channel::to(self.to)?.is_some() || Channel::from(self.from)?.is_some());
-        if reenters || [&send, &receive].into_iter().flatten().any(|message| message.channel.is_some()) {
-            library::announce_exchange(call, self.to, self.incoming.is_none());
-            return single::wait(call, self.join()?, status);
-        }
-        if send.is_none() {
-            ticket::count_if_empty(self.outgoing, self.to)?;
-        }
-        // One host staging serves both ways, because the library copies it with the CPU.
-        if let (None, Some(message)) = (self.incoming, receive.as_ref().or(send.as_ref())) {
-            let packed = Message::through_host(SEND, message.buffer.clone()).stage()?.packed()?;
-            let wire = packed.wire();
-            return packed.turned_round().receive(status, |own| own.lend(|own| by_library(wire, own)));
-        }
-        let send = prepare(send)?;
-        let outgoing = send.as_ref().map_or(self.outgoing, Prepared::wire);
-        let Some(receive) = prepare(receive)? else {
-            return single::receive_on_host(call, self.landing(), self.from, status, |status| {
-                by_library(outgoing, status)
-            });
-        };
-        let incoming = (Some(receive.wire()), self.from);
-        receive.receive(status, |status| library::exchange(call, (outgoing, self.to), incoming, status))
+        table[id].message().plan.buffer.is_as_it_was(self.run()).then_some(id)
     }
 
-    pub fn start(self, call: &Call, request: Out<Request>) -> Result<()> {
-        if request.is_null() {
-            return library::exchange(call, (self.outgoing, self.to), (self.incoming, self.from), request);
-        }
-        burst::close_before(self.to);
-        self.join().map(|handle| request.store(handle))
+    #[inline(never)]
+    fn look_up(&mut self, table: &Table, key: Key, handle: (Datatype, u64), next: Id) -> Option<Id> {
+        let type_id = datatype::id(handle.0)?;
+        let is_next =
+            |step: &Step| (step.key, step.type_id) == (key, type_id) && table[next].state == State::Inactive;
+        let id = match self.steps.get(next.0 as usize) {
+            Some(Some(step)) if is_next(step) => next,
+            _ => self.first_idle(table, key, type_id).ok()?,
+        };
+        self.step(id).datatype = handle;
+        Some(id)
     }
 
-    /// Joins a receive and a send. MPICH's own call leaves the status unset, and older libraries have none.
-    fn join(self) -> Result<Request> {
-        let (comm, to, from) = (self.to.comm, Target::Envelope(self.to), Target::Envelope(self.from));
-        let replaced = self.incoming.is_none() && !self.to.is_void();
-        let copy = replaced.then(|| Buffer::anywhere(self.outgoing, comm)).transpose()?.flatten();
-        let send = match copy {
-            Some(buffer) => Some(Message::through_host(SEND, buffer)),
-            None => Message::find(SEND, self.outgoing, self.to)?,
+    /// Or else the number for a new one.
+    fn first_idle(&mut self, table: &Table, key: Key, type_id: u64) -> Result<Id, u32> {
+        let first = *self.by_key.get(&(key, type_id, 0)).ok_or(0u32)?;
+        let (uses, taken) = (table[first].history.uses, self.step(first).taken);
+        let mut nth = if taken.0 == uses && table[first].state != State::Inactive { taken.1 } else { 0 };
+        loop {
+            self.step(first).taken = (uses, nth);
+            match self.by_key.get(&(key, type_id, nth)) {
+                Some(id) if table[*id].state == State::Inactive => return Ok(*id),
+                Some(_) => nth += 1,
+                None => return Err(nth),
+            }
+        }
+    }
+
+    fn step(&mut self, id: Id) -> &mut Step {
+        self.steps[id.0 as usize].as_mut().expect("the map has only steps")
+    }
+
+    /// A slot for a message that [`Self::find`] did not find: a step if it is in device memory and there is room.
+    pub fn record(&mut self, table: &mut Table, operation: &Operation, message: Message) -> Id {
+        let (key, handle) = (Key::of(operation), (operation.data.datatype, datatype::generation()));
+        let Some(type_id) = message.plan.buffer.gpu().and_then(|_| datatype::id(handle.0)) else {
+            return table.insert(Owner::Nobody, Work::Message(message));
         };
-        let (receive, send) =
-            (prepare(Message::find(Role::Receive, self.landing(), self.from)?)?, prepare(send)?);
-        // The receive can't be taken back, so the library checks the send's arguments first.
-        library::start(&PMPI.Send_init.call(), send.as_ref().map_or(self.outgoing, Prepared::wire), to)?
-            .free()?;
-        let start = |prepared: Option<Prepared>, call: Call, data, target| match prepared {
-            Some(prepared) => prepared.start(&call, target, comm),
-            None => library::start(&call, data, target),
+        let list_bytes = list_bytes(&message.plan);
+        let nth = match self.first_idle(table, key, type_id) {
+            // Other memory is at its address now. What we know of its run still holds.
+            Ok(id) => {
+                self.release_staging(table[id].message_mut());
+                table[id].work = Work::Message(message);
+                return id;
+            }
+            Err(nth) => nth,
         };
-        let receive = start(receive, PMPI.Irecv.call(), self.landing(), from)?;
-        let send = start(send, PMPI.Isend.call(), self.outgoing, to)
-            .inspect_err(|_| _ = control::free_own(receive))?;
-        table::track(State::Joined(Join { parts: vec![receive, send], private: false }), comm.into())
+        let is_full =
+            |this: &Self| this.by_key.len() >= MOST_STEPS || this.list_bytes + list_bytes > MOST_LIST_BYTES;
+        for _ in 0..4 {
+            self.age(table, is_full(self));
+        }
+        if is_full(self) {
+            return table.insert(Owner::Nobody, Work::Message(message));
+        }
+        let id = table.insert(Owner::Exchange, Work::Message(message));
+        self.steps.resize(self.steps.len().max(id.0 as usize + 1), None);
+        self.steps[id.0 as usize] =
+            Some(Step { key, datatype: handle, type_id, nth, taken: (0, 0), list_bytes });
+        self.by_key.insert((key, type_id, nth), id);
+        self.list_bytes += list_bytes;
+        id
+    }
+
+    /// Looks at one slot, and takes back what it has not used for long.
+    fn age(&mut self, table: &mut Table, needs_room: bool) {
+        self.hand = if table.get(Id(self.hand as u32 + 1)).is_some() { self.hand + 1 } else { 0 };
+        let id = Id(self.hand as u32);
+        let idle = table.get(id).filter(|slot| slot.state == State::Inactive);
+        let Some((slot, Work::Message(_))) = idle.map(|slot| (slot, &slot.work)) else { return };
+        let unused = self.run() - slot.history.run;
+        if slot.owner == Owner::Exchange
+            && (unused > FORGOTTEN || (needs_room && (unused > IDLE || !slot.repeats())))
+        {
+            self.forget(table, id);
+        } else if unused > IDLE {
+            self.release_staging(table[id].message_mut());
+        }
+    }
+
+    /// Makes a step an ordinary slot, which goes when its operation is over.
+    pub fn forget(&mut self, table: &mut Table, id: Id) {
+        let Some(step) = self.steps.get_mut(id.0 as usize).and_then(Option::take) else { return };
+        self.by_key.remove(&(step.key, step.type_id, step.nth));
+        self.list_bytes -= step.list_bytes;
+        table[id].owner = Owner::Nobody;
+        if table[id].state == State::Inactive {
+            self.release_staging(table[id].message_mut());
+            table.remove(id);
+        }
+    }
+
+    /// Lets a message that repeats keep its staging, while there is room.
+    pub fn keep_staging(&mut self, message: &mut Message) {
+        if self.kept_staging + message.plan.bytes <= MOST_KEPT_STAGING.min(config::get().slab_limit / 4) {
+            self.kept_staging += message.plan.bytes;
+            message.keeps_staging = true;
+        }
+    }
+
+    pub fn release_staging(&mut self, message: &mut Message) {
+        if std::mem::take(&mut message.keeps_staging) {
+            self.kept_staging -= message.plan.bytes;
+        }
+        message.offer.take_if(|offer| offer.packed);
+        message.staging = None;
+    }
+
+    /// Returns whether any was kept.
+    pub fn release_idle_staging(&mut self, table: &mut Table) -> bool {
+        let before = self.kept_staging;
+        for id in table.ids().take_while(|_| before > 0) {
+            if let (State::Inactive, Work::Message(message)) = (table[id].state, &mut table[id].work) {
+                self.release_staging(message);
+            }
+        }
+        self.kept_staging < before
+    }
+
+    /// Notes that a step has come after the last one.
+    #[inline(always)]
+    pub fn follow(&mut self, table: &mut Table, id: Id) {
+        self.last.replace(id).inspect(|last| table[*last].history.next = id);
+    }
+
+    /// Notes that the run goes on.
+    #[inline(always)]
+    pub fn go_on(&mut self, table: &mut Table) {
+        if let Some((last, (_, left))) = self.last.zip(self.open.take()) {
+            let history = &mut table[last].history;
+            history.trust = REPEATS.min(history.trust + 1);
+            left.inspect(|left| history.pauses = history.pauses << 1 | u8::from(left.elapsed() > PAUSE));
+        }
+    }
+
+    /// Notes that the run goes on with this call. Returns whether it can be expected to go on after it too.
+    #[inline(always)]
+    pub fn enter(&mut self, table: &mut Table, id: Id) -> bool {
+        self.go_on(table);
+        self.follow(table, id);
+        // One late wake-up among the last three must not split a run.
+        let history = &table[id].history;
+        history.trust == REPEATS && (history.pauses & 7).count_ones() < 2
+    }
+
+    /// Called as the call of [`Self::enter`] returns.
+    #[inline(always)]
+    pub fn leave(&mut self, table: &Table, id: Id, deferred: bool) {
+        let history = &table[id].history;
+        let timed = match deferred {
+            true => history.pauses & 7 != 0 || history.uses.is_multiple_of(TIMED_EVERY),
+            false => history.uses > 1 && history.trust >= 0,
+        };
+        (self.last, self.open) = (Some(id), Some((deferred, timed.then(Instant::now))));
+    }
+
+    pub fn end_run(&mut self, table: &mut Table) {
+        if let Some((last, (deferred, _))) = self.last.zip(self.open.take()) {
+            let trust = &mut table[last].history.trust;
+            *trust = if deferred || *trust < 0 { REPEATS - REPEATS_AFTER_A_MISS } else { 0 };
+        }
+        self.ended += 1;
+        self.age(table, false);
+    }
+}
+
+/// Its share of its list's memory, which others may keep alive too.
+fn list_bytes(plan: &Plan) -> Bytes {
+    match plan.buffer.layout.leaf() {
+        Leaf::Block(_) => 0,
+        Leaf::List(list) => {
+            32 * plan.buffer.layout.blocks()
+                / (plan.bytes / list.size)
+                / Arc::strong_count(list).saturating_sub(2).max(1) as Bytes
+        }
     }
 }

@@ -1,132 +1,92 @@
-//! Many sends and receives that start in one launch and complete as one request.
-//!
-//! They travel on a private communicator whose errors are returned, and are raised here on the
-//! application's.
+//! Sends and receives that are known in advance, start in one launch and complete as one request: the pairs of a
+//! collective, and the halves of `MPI_Sendrecv`.
 
 use std::any::Any;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use mpi::{Comm, Error, Request, Result, Statuses};
 
-use super::control::give_up;
-use super::message::{Message, Prepared, Role};
-use super::persistent::{self, Plan};
-use super::table::{self, Join, State};
-use super::{join, single, ticket};
-use crate::route::{Direction, Legs, Survey, carry};
-use mpi::message::{self as library, Envelope, Target};
-use mpi::request::{Manner, Requests};
-use mpi::{Code, Comm, Data, Error, Request, Result, Statuses};
+use super::plan::{Operation, Plan};
+use super::slot::{Id, Join, State, Work};
+use super::state::{self, Locked};
+use super::{persistent, staged, start, wait};
 
-pub struct Member {
-    pub role: Role,
-    pub data: Data,
-    pub envelope: Envelope,
-    pub through_host: bool,
-}
-
-impl Member {
-    fn find(&self) -> Result<Option<Message>> {
-        let message = Message::find(self.role, self.data, self.envelope)?;
-        Ok(message.map(|message| if self.through_host { message.kept_to_host() } else { message }))
+/// Begins a part, which is ours whatever memory it is in.
+pub(super) fn begin_part(operation: &Operation) -> Result<Id> {
+    let Some((mut engine, id, _)) = start::acquire(operation, false)? else {
+        return begin_on_host(operation);
+    };
+    let engine = &mut *engine;
+    if engine.table[id].repeats() {
+        engine.exchanges.follow(&mut engine.table, id);
     }
+    Ok(id)
 }
 
-/// Makes a request of each item, or of none.
-fn all_or_none<T>(
-    items: impl Iterator<Item = T>,
-    mut make: impl FnMut(T) -> Result<Request>,
-) -> Result<Vec<Request>> {
-    let mut requests = Vec::with_capacity(items.size_hint().0);
-    for item in items {
-        let made = make(item).inspect_err(|_| give_up(&requests));
-        requests.push(made?);
-    }
-    Ok(requests)
+pub(super) fn begin_on_host(operation: &Operation) -> Result<Id> {
+    let plan = Plan::as_it_is(operation, operation.host_channel()?);
+    Ok(start::begin(&mut state::lock(), operation, plan))
 }
 
-fn post(members: &[Member]) -> Result<Vec<Request>> {
-    let stage = |member: &Member| member.find()?.map(Message::stage).transpose();
-    let staged = members.iter().map(stage).collect::<Result<Vec<_>>>()?;
-    carry(Direction::Pack, &staged.iter().flatten().filter_map(Prepared::outbound).collect::<Legs>())?;
-    all_or_none(members.iter().zip(staged), |(Member { role, data, envelope, .. }, prepared)| {
-        let (call, target) = (role.nonblocking_call(), Target::Envelope(*envelope));
-        match prepared {
-            Some(prepared) => prepared.start(&call, target, envelope.comm),
-            None => library::start(&call, *data, target),
-        }
-    })
+/// Starts parts that have begun, unless `begun` is an error, and returns their join.
+pub(super) fn start_parts(
+    parts: Vec<Id>,
+    begun: Result<()>,
+    comm: Comm,
+    private: bool,
+    blocks: bool,
+) -> Result<(Locked, Id)> {
+    let mut engine = state::lock();
+    parts.iter().for_each(|part| engine.table[*part].internal = private || blocks);
+    let started = begun
+        .and_then(|()| start::prepare_all(&mut engine, &parts))
+        .and_then(|()| parts.iter().try_for_each(|part| start::post_own(&mut engine, *part)));
+    engine.markers.record();
+    started.inspect_err(|_| wait::give_up(&mut engine, &parts))?;
+    let id = engine.begin_new(Work::Join(Join { parts, done: 0, private, _keeps: None }), comm.into());
+    engine.table[id].state = State::Posted;
+    Ok((engine, id))
 }
 
-/// With all in host memory, the library can do the waiting. No later receive can be posted on the private
-/// communicator meanwhile, so tickets may be judged afterwards. `None` if that is not so.
-fn run_on_host(name: &'static str, members: &[Member]) -> Result<Option<()>> {
-    let mut survey = Survey::default();
-    for member in members {
-        if survey.for_message(member.data, member.envelope.comm)?.is_some() || ticket::may_be_awaited() {
-            return Ok(None);
-        }
-    }
-    let mut parts = all_or_none(members.iter(), |Member { role, data, envelope, .. }| {
-        if *role != Role::Receive {
-            ticket::count_if_empty(*data, *envelope)?;
-        }
-        library::start(&role.nonblocking_call(), *data, Target::Envelope(*envelope))
-    })?;
-    Statuses::ignored().or_temporary(parts.len().max(1), |statuses| {
-        let code = Requests::lend(&mut parts, |array| array.complete_singly(Manner::Wait, statuses)).code;
-        let mut tickets = Vec::new();
-        for (place, member) in members.iter().enumerate().filter(|(_, member)| member.role == Role::Receive) {
-            let arrived = code == Code::SUCCESS || statuses.get(place).error() == Code::SUCCESS;
-            tickets.extend(
-                arrived
-                    .then(|| single::judge(member.data, member.envelope, statuses.get(place)))
-                    .transpose()?
-                    .flatten(),
-            );
-        }
-        let fetched = (!tickets.is_empty())
-            .then(|| join::complete(name, &mut tickets, Manner::Wait, true))
-            .flatten()
-            .and_then(|outcome| outcome.error);
-        give_up(&parts);
-        statuses.first_error(code, parts.len()).or(fetched).map_or(Ok(Some(())), Err)
-    })
+/// Returns the request for the application to hold.
+pub(super) fn name((mut engine, id): (Locked, Id)) -> Result<Request> {
+    state::always_name(&mut engine, id).inspect_err(|_| _ = wait::finish(&mut engine, id))
 }
 
-pub fn run(name: &'static str, members: Vec<Member>) -> Result<()> {
-    if let Some(result) = run_on_host(name, &members).transpose() {
-        return result.map_err(Error::unraised);
-    }
-    let mut parts = post(&members).map_err(Error::unraised)?;
-    let error = join::complete(name, &mut parts, Manner::Wait, true).and_then(|outcome| outcome.error);
-    error.map_or(Ok(()), |error| {
-        give_up(&parts);
-        Err(error.unraised())
-    })
+/// The members travel on a private communicator whose errors are returned, and those are raised on `comm`.
+fn start_members(members: &[Operation], comm: Comm) -> Result<(Locked, Id)> {
+    let mut parts = Vec::with_capacity(members.len());
+    let begun = members.iter().try_for_each(|member| begin_part(member).map(|id| parts.push(id)));
+    start_parts(parts, begun, comm, true, false).map_err(Error::unraised)
 }
 
-pub fn start(members: Vec<Member>, comm: Comm) -> Result<Request> {
-    let parts = post(&members).map_err(Error::unraised)?;
-    table::track(State::Joined(Join { parts, private: true }), comm.into())
+pub fn run(members: &[Operation], comm: Comm) -> Result<()> {
+    start_members(members, comm).and_then(|(engine, id)| wait::until_done(engine, id, Statuses::ignored()))
 }
 
-/// Makes `handle`, a persistent request that is never started, stand for the group. `owner` is kept until
-/// it is freed.
+pub fn start(members: &[Operation], comm: Comm) -> Result<Request> {
+    start_members(members, comm).and_then(name)
+}
+
+/// Makes `handle`, a persistent request that is never started, stand for the group. `owner` is kept until it is freed.
 pub fn init(
-    members: Vec<Member>,
+    members: &[Operation],
     comm: Comm,
     handle: Request,
     owner: Arc<dyn Any + Send + Sync>,
 ) -> Result<()> {
-    let make = |member: &Member| {
-        persistent::make(&member.role.persistent_call(), member.find()?, member.data, member.envelope)
+    let plan = |member: &Operation| match Plan::resolve(member, false)? {
+        Some(plan) => Ok(plan),
+        None => persistent::lasting_as_it_is(member, member.host_channel()?),
     };
-    let parts = all_or_none(members.iter(), make).map_err(Error::unraised)?;
-    table::lock().insert(
-        handle,
-        comm.into(),
-        Some(Arc::new(Plan::Group { parts: Mutex::new(parts), _owner: owner })),
-    );
+    let plans = members.iter().map(plan).collect::<Result<Vec<_>>>().map_err(Error::unraised)?;
+    let mut engine = state::lock();
+    let parts = members
+        .iter()
+        .zip(plans)
+        .map(|(member, plan)| persistent::make(&mut engine, member, plan, None))
+        .collect();
+    let join = Join { parts, done: 0, private: true, _keeps: Some(owner) };
+    staged::make_persistent(&mut engine, Work::Join(join), comm.into(), Some(handle));
     Ok(())
 }

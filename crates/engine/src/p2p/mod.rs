@@ -1,78 +1,176 @@
 //! Sends, receives and requests.
 //!
-//! Every operation is posted to the library before its call returns, bursts aside, so no peer needs us to
-//! advance. What is left for us is to unpack before reporting completion.
+//! Each file imports only from those in rows below its own:
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `blocking`, `sendrecv`, `probe`, `group`, `persistent`, `partitioned`, `staged`, `complete`, `control`, `attached` | One family of calls each |
+//! | `wait`, `start` | Waiting for operations, and starting them as the calls of a run |
+//! | `freed`, `service`, `timer`, `progress` | The progress loop, and who else runs it |
+//! | `held`, `post`, `unpack`, `arrival`, `offer`, `submit` | The stages of a message |
+//! | `state`, `exchange`, `launches`, `markers`, `table`, `slot`, `plan`, `channel` | What is known and recorded |
 
+mod arrival;
 pub mod attached;
-pub mod burst;
-pub mod cargo;
+pub mod blocking;
+mod channel;
 pub mod complete;
 pub mod control;
-pub mod exchange;
+mod exchange;
+mod freed;
 pub mod group;
-mod join;
-pub mod message;
-mod operation;
+mod held;
+mod launches;
+mod markers;
+mod offer;
 pub mod partitioned;
 pub mod persistent;
-mod poll;
+mod plan;
+mod post;
 pub mod probe;
 mod progress;
-mod recent;
-mod round;
-pub mod single;
+pub mod sendrecv;
+mod service;
+mod slot;
+pub mod staged;
+mod start;
+mod state;
+mod submit;
 mod table;
-mod ticket;
+mod timer;
+mod unpack;
+mod wait;
 
-pub use progress::{advance_freed, finish_freed_on, has_freed};
-pub use table::is_tracking;
+use mpi::{Comm, Handler, Result, abi};
+pub use plan::{Operation, Role, Routes};
+use slot::{Naming, Owner, State, Work};
+pub use start::{end_run, nonblocking};
+use state::{ANY_FREED, CLOSED, RECORDING, TRACKING};
+pub use timer::allow_posting;
 
-use crate::route::{direct, policy};
+use crate::route::direct::exports;
+use crate::route::policy;
 use crate::topology;
-use mpi::{Comm, Result, abi};
+
+/// Whether any request is ours.
+#[inline]
+pub fn is_tracking() -> bool {
+    TRACKING.get()
+}
+
+/// Called at the end of a call that may be how the application learns that a freed receive has arrived.
+#[inline]
+pub fn deliver_freed() {
+    if ANY_FREED.get() {
+        freed::deliver(&mut state::lock());
+    }
+}
 
 /// Opens the direct route, if every rank of the node allows it. Collective over the world.
-pub fn start() -> Result<()> {
-    topology::world().map_or(Ok(()), |world| ticket::open(world.node_comm, policy::allows_direct()))
+pub fn open() -> Result<()> {
+    topology::world().map_or(Ok(()), |world| channel::open(world.node_comm, policy::allows_direct()))
+}
+
+/// Called as `MPI_Finalize` begins. From then on every operation is posted by its own call.
+pub fn close() {
+    CLOSED.set(true);
+    timer::stop();
+    post_held();
+}
+
+/// Returns once no send is held, whichever thread made it.
+pub fn post_held() {
+    if RECORDING.get() {
+        let mut engine = state::lock();
+        start::settle(&mut engine, true);
+        held::flush(&mut engine);
+    }
 }
 
 /// Waits until no rank can need this one for the direct route, or send to a receive that it has freed. Collective
 /// over the world.
 pub fn leave_world() -> Result<()> {
-    burst::close_all();
-    direct::close();
+    close();
     let mut barrier = abi().comm_world.barrier_start()?;
     while barrier.test().is_none() {
-        progress::serve_peers();
-        progress::advance_freed(true);
+        wait::serve_peers();
+        deliver_freed();
         std::thread::yield_now();
     }
     Ok(())
 }
 
-/// Called before the application frees a communicator.
-pub fn forget_comm(comm: Comm) {
-    burst::close_on(comm);
+/// Forgets what has been recorded, since the routes that it chose may no longer hold.
+pub fn forget_routes() {
+    let engine = &mut *state::lock();
+    engine.exchanges.release_idle_staging(&mut engine.table);
+    for id in engine.table.ids() {
+        if let (State::Inactive, Work::Message(message)) =
+            (engine.table[id].state, &mut engine.table[id].work)
+        {
+            message.offer = None;
+        }
+    }
+    engine.launches = Default::default();
+}
+
+/// Called before a communicator is freed. One that `waits` for its operations gets those that were freed too.
+pub fn forget_comm(comm: Comm, waits: bool) {
     probe::forget_comm(comm);
-    if is_tracking() {
-        table::lock().forget_comm(comm);
+    if !(TRACKING.get() || RECORDING.get()) {
+        return;
+    }
+    let mut locked = state::lock();
+    held::flush(&mut locked);
+    if waits {
+        freed::finish_on(&mut locked, comm);
+    }
+    let engine = &mut *locked;
+    engine.quiet_comm = None;
+    for id in engine.table.ids() {
+        // A persistent request keeps its communicator alive. Other operations may outlast theirs.
+        if engine.table[id].handler == Some(Handler::Comm(comm))
+            && engine.table[id].owner != Owner::Application
+        {
+            engine.table[id].handler = Some(abi().comm_world.into());
+            engine.exchanges.forget(&mut engine.table, id);
+        }
     }
 }
 
-/// Called while the library still works.
+/// Called while the library still works, when the application has made its last call.
 pub fn prepare_to_finalise() {
-    burst::stop();
-    progress::advance_all_freed();
-    let spare = table::lock().take_spare();
-    spare.into_iter().for_each(|request| _ = request.retire());
+    let mut engine = state::lock();
+    start::settle(&mut engine, true);
+    freed::deliver_all(&mut engine);
+    for id in engine.table.ids() {
+        let slot = &engine.table[id];
+        if slot.naming == Naming::Generalised && (slot.state == State::Inactive || slot.freed) {
+            let handle = slot.handle;
+            engine.table.unname(id);
+            let _ = engine.reentrant(|| handle.map(mpi::Request::retire));
+        }
+    }
+    if let Some(request) = engine.incomplete.take() {
+        let _ = engine.reentrant(|| request.end_incomplete());
+    }
 }
 
-/// Called once the library has let go of our staging. Returns how many operations never completed.
+/// Called once the library has let go of our staging. Returns how many operations on GPU memory never completed.
 pub fn finalise() -> usize {
     attached::finalise();
-    recent::clear();
     probe::finalise();
-    let pending = table::lock().clear() + progress::clear();
-    direct::finalise();
-    pending
+    service::stop();
+    let mut engine = std::mem::take(&mut *state::lock());
+    [&TRACKING, &ANY_FREED, &state::UNSETTLED, &state::EXPECTING].iter().for_each(|flag| flag.set(false));
+    let is_pending = |slot: &slot::Slot| match &slot.work {
+        _ if slot.state == State::Inactive => false,
+        // A freed send may end inside `MPI_Finalize`.
+        Work::Message(message) => message.plan.buffer.gpu().is_some() && !(slot.freed && slot.is_send()),
+        work => matches!(work, Work::Staged(_)),
+    };
+    engine.running.clear();
+    engine.imports.close();
+    exports::clear();
+    engine.table.ids().filter(|id| is_pending(&engine.table[*id])).count()
 }

@@ -5,21 +5,29 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::cargo::Cargo;
-use super::persistent::Plan;
-use super::table;
-use crate::route::{Buffer, Direction, Leg, Legs, Staging, Survey, carry};
+use super::slot::{StagedCall, Work};
+use super::staged;
+use super::state::{self, TRACKING};
+use crate::route::{self, Buffer, BufferCopy, Copies, Direction, Fence, Staging, Survey, copy_now};
+use cuda::Order;
 use layout::Bytes;
 use mpi::message::{Envelope, init_partitioned, request_from};
-use mpi::{Call, Comm, Data, Error, Info, Out, Request, Result, Status};
+use mpi::{Call, Comm, Data, Error, Info, Out, Request, Result};
+
+/// One partition of a receive. The application may write to those that have been unpacked.
+enum Partition {
+    Awaited,
+    Unpacking(Fence),
+    Unpacked,
+}
 
 pub struct Partitions {
     buffer: Buffer,
     staging: Staging,
     /// In one partition.
     bytes: Bytes,
-    /// For a receive, which partitions have yet to be unpacked. The application may write to the others.
-    awaited: Vec<Mutex<bool>>,
+    /// Empty for a send.
+    received: Vec<Mutex<Partition>>,
     comm: Comm,
 }
 
@@ -42,47 +50,51 @@ pub fn init(
     let staged = (partitions, Data::bytes(staging.address(), bytes));
     let handle = request_from(|request| init_partitioned(call, staged, (envelope, info), request))?;
     let received = if direction == Direction::Unpack { partitions } else { 0 };
-    let awaited = (0..received).map(|_| Mutex::new(false)).collect();
-    let plan = Plan::Partitioned(Arc::new(Partitions { buffer, staging, bytes, awaited, comm }));
-    table::lock().insert(handle, comm.into(), Some(Arc::new(plan)));
+    let received = (0..received).map(|_| Mutex::new(Partition::Unpacked)).collect();
+    staged::keep(Arc::new(Partitions { buffer, staging, bytes, received, comm }), comm.into(), handle);
     request.store(handle);
     Ok(())
 }
 
 impl Partitions {
-    fn of(request: Request) -> Option<Arc<Self>> {
-        match table::is_tracking().then(table::lock)?.get(request)?.plan.as_deref()? {
-            Plan::Partitioned(partitions) => Some(partitions.clone()),
-            _ => None,
-        }
+    /// With the marker of its start.
+    fn of(request: Request) -> Option<(Arc<Self>, u64)> {
+        let engine = TRACKING.get().then(state::lock)?;
+        let slot = &engine.table[engine.table.find(request, Default::default())?];
+        let Work::Staged(call) = &slot.work else { return None };
+        Some(((call.clone() as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()?, slot.marker))
     }
 
-    /// Adds a partition, joined to the last leg if that ends where it starts.
-    fn add<'a>(&'a self, partition: u64, legs: &mut Legs<'a>) {
+    /// Adds a partition, joined to the last copy if that ends where it starts.
+    fn add<'a>(&'a self, partition: u64, copies: &mut Copies<'a>) {
         let start = partition * self.bytes;
-        match legs.last_mut() {
+        match copies.last_mut() {
             Some(last) if std::ptr::eq(last.buffer, &self.buffer) && last.skip + last.bytes == start => {
                 last.bytes += self.bytes;
             }
-            _ => legs.push(Leg::whole(&self.buffer, self.staging.spot()).part(start, self.bytes)),
+            _ => copies.push(BufferCopy::whole(&self.buffer, self.staging.packed()).part(start, self.bytes)),
         }
     }
 
-    fn carry(&self, call: &Call, direction: Direction, legs: &[Leg]) -> Result<()> {
-        carry(direction, legs).map_err(|error| Error::Raised(error.raise(call.name(), self.comm)))
+    fn raise<T>(&self, call: &Call, result: Result<T>) -> Result<T> {
+        result.map_err(|error| Error::Raised(error.raise(call.name(), self.comm)))
     }
 }
 
-impl Cargo for Partitions {
-    fn outbound<'a>(&'a self, _: &mut Legs<'a>) {
+impl StagedCall for Partitions {
+    fn to_pack<'a>(&'a self, _: &mut Copies<'a>) {
         self.staging.count(true, || self.buffer.size());
-        self.awaited.iter().for_each(|awaited| *awaited.lock() = true);
+        self.received.iter().for_each(|partition| *partition.lock() = Partition::Awaited);
     }
 
-    fn inbound<'a>(&'a self, _: &Status, legs: &mut Legs<'a>) {
-        for (partition, awaited) in self.awaited.iter().enumerate() {
-            if std::mem::take(&mut *awaited.lock()) {
-                self.add(partition as u64, legs);
+    fn written(&self) -> Vec<&Buffer> {
+        if self.received.is_empty() { Vec::new() } else { vec![&self.buffer] }
+    }
+
+    fn to_unpack<'a>(&'a self, copies: &mut Copies<'a>) {
+        for (index, partition) in self.received.iter().enumerate() {
+            if let Partition::Awaited = std::mem::replace(&mut *partition.lock(), Partition::Unpacked) {
+                self.add(index as u64, copies);
             }
         }
     }
@@ -90,28 +102,41 @@ impl Cargo for Partitions {
 
 /// Packs partitions that are about to be marked ready. Those out of range are the library's to report.
 pub fn pack(call: &Call, request: Request, ready: impl Iterator<Item = c_int>) -> Result<()> {
-    let Some(partitions) = Partitions::of(request).filter(|found| found.awaited.is_empty()) else {
+    let Some((partitions, _)) = Partitions::of(request).filter(|(found, _)| found.received.is_empty()) else {
         return Ok(());
     };
-    let (count, mut legs) = (partitions.buffer.size() / partitions.bytes, Legs::new());
+    let (count, mut copies) = (partitions.buffer.size() / partitions.bytes, Copies::new());
     ready
         .map(|partition| partition as u64)
         .take_while(|partition| *partition < count)
-        .for_each(|partition| partitions.add(partition, &mut legs));
-    partitions.carry(call, Direction::Pack, &legs)
+        .for_each(|partition| partitions.add(partition, &mut copies));
+    partitions.raise(call, copy_now(Direction::Pack, &copies))
 }
 
-/// Unpacks a partition that the library says has arrived.
-pub fn unpack(call: &Call, request: Request, partition: c_int) -> Result<()> {
-    let Some(partitions) = Partitions::of(request) else { return Ok(()) };
-    let Some(mut awaited) = partitions.awaited.get(partition as usize).map(Mutex::lock) else {
-        return Ok(());
+/// Goes on with a partition that the library says has arrived. Returns whether it is in the buffer.
+pub fn unpack(call: &Call, request: Request, index: c_int) -> Result<bool> {
+    let Some((partitions, marker)) = Partitions::of(request) else { return Ok(true) };
+    let advance = |partition: &mut Partition| {
+        if let Partition::Awaited = partition {
+            let mut engine = state::lock();
+            engine.markers.poll();
+            if !engine.markers.are_reached(partitions.buffer.gpus(), marker)? {
+                return Ok(false);
+            }
+            drop(engine);
+            let mut copies = Copies::new();
+            partitions.add(index as u64, &mut copies);
+            *partition = Partition::Unpacking(route::submit(Direction::Unpack, &copies, Order::AtOnce)?);
+        }
+        if let Partition::Unpacking(fence) = partition
+            && fence.is_done()?
+        {
+            *partition = Partition::Unpacked;
+        }
+        Ok(matches!(partition, Partition::Unpacked))
     };
-    if *awaited {
-        let mut legs = Legs::new();
-        partitions.add(partition as u64, &mut legs);
-        partitions.carry(call, Direction::Unpack, &legs)?;
-        *awaited = false;
-    }
-    Ok(())
+    let unpacked =
+        partitions.received.get(index as usize).map_or(Ok(true), |partition| advance(&mut partition.lock()));
+    // A test of the whole request may have taken over, and still be unpacking.
+    Ok(partitions.raise(call, unpacked)? && !staged::is_unpacking(request))
 }

@@ -1,149 +1,182 @@
 //! Persistent requests (MPI 4.1, section 3.9).
 //!
-//! For a send or receive, the application holds a persistent request of the library's that is never started,
-//! and each start posts a fresh operation. So no staging is held between uses.
+//! For a send or receive, the application holds a persistent request of the library's that is never started, and
+//! each start posts a fresh operation, as a step of an exchange does.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::cargo::Cargo;
-use super::message::{Message, Prepared, Role};
-use super::operation::{Load, Operation};
-use super::partitioned::Partitions;
-use super::table::{self, Join, State};
-use crate::route::{Direction, Legs, carry};
-use mpi::message::{self as library, Envelope, Target};
+use mpi::message::{self as library, Target};
 use mpi::request::Requests;
 use mpi::{Call, Class, Data, Error, Out, Request, Result};
 
-pub enum Plan {
-    Message(Message, Envelope),
-    /// The request is the library's own, on staging that it keeps.
-    Library(Arc<dyn Cargo>),
-    /// The same, for a partitioned send or receive.
-    Partitioned(Arc<Partitions>),
-    /// Persistent requests that start and complete together.
-    Group {
-        parts: Mutex<Vec<Request>>,
-        _owner: Arc<dyn Any + Send + Sync>,
-    },
-}
+use super::plan::{Operation, Plan};
+use super::slot::{Id, State, Work};
+use super::state::{self, Engine, Locked, TRACKING};
+use super::{channel, held, staged, start, wait};
+use crate::datatype;
+use crate::route::Buffer;
 
-pub fn init(call: &Call, role: Role, data: Data, envelope: Envelope, request: Out<Request>) -> Result<()> {
-    let target = Target::Envelope(envelope);
-    match Message::find(role, data, envelope)?.filter(|_| !request.is_null()) {
-        None => library::post(call, data, target, request),
-        message => make(call, message, data, envelope).map(|handle| request.store(handle)),
+pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result<()> {
+    let (data, target) = (operation.data, Target::Envelope(operation.envelope));
+    let (plan, channel) = match Plan::resolve(operation, false)? {
+        _ if request.is_null() => (None, None),
+        None => (None, operation.host_channel()?),
+        plan => (plan, None),
+    };
+    if plan.is_none() && channel.is_none() {
+        return library::post(call, data, target, request);
     }
+    // The library checks the arguments, but for device memory.
+    let handle = library::start(call, if plan.is_some() { Data::bytes(0, 0) } else { data }, target)?;
+    let plan =
+        plan.map_or_else(|| lasting_as_it_is(operation, channel), Ok).inspect_err(|_| _ = handle.free())?;
+    make(&mut state::lock(), operation, plan, Some(handle));
+    request.store(handle);
+    Ok(())
 }
 
-/// With no message, the request is the library's own, for `data`.
-pub fn make(call: &Call, message: Option<Message>, data: Data, envelope: Envelope) -> Result<Request> {
-    // Made on host memory, the request also keeps the datatype alive.
-    let data = message.as_ref().map_or(data, |message| message.as_it_is.unwrap_or(Data::bytes(0, 0)));
-    let handle = library::start(call, data, Target::Envelope(envelope))?;
-    if let Some(message) = message {
-        table::lock().insert(handle, envelope.comm.into(), Some(Arc::new(Plan::Message(message, envelope))));
+/// The application may free its datatype, and a library needn't keep that of a request which moves nothing.
+pub(super) fn lasting_as_it_is(operation: &Operation, channel: Option<channel::Channel>) -> Result<Plan> {
+    let data = operation.data;
+    if channel::is_empty(data) {
+        return Ok(Plan::as_it_is(&Operation { data: Data::bytes(0, 0), ..*operation }, channel));
     }
-    Ok(handle)
+    let own =
+        (!datatype::is_known_contiguous(data.datatype)).then(|| data.datatype.contiguous(1)).transpose()?;
+    let data = Data { datatype: own.as_ref().map_or(data.datatype, |own| own.handle()), ..data };
+    Ok(Plan::as_it_is(&Operation { data, ..*operation }, channel).keeping(own))
 }
 
-/// One request of a `Startall`, ready to go.
-enum Step {
-    Foreign,
-    Post(Prepared, Envelope),
-    Start(Arc<dyn Cargo>),
-    Group(Arc<Plan>, Vec<Step>),
+pub(super) fn make(engine: &mut Engine, operation: &Operation, plan: Plan, handle: Option<Request>) -> Id {
+    start::note_device_use(engine, &plan);
+    let message = engine.message(plan, operation.envelope.tag);
+    staged::make_persistent(engine, Work::Message(message), operation.envelope.comm.into(), handle)
 }
 
-/// Packs for all the requests in one launch, then starts them in array order. `None` if none is ours.
+/// `MPI_Start` and `MPI_Startall`. `None` if the library is to have the call.
 pub fn start(call: &Call, requests: Requests) -> Option<Result<()>> {
-    let handler = {
-        let mut table = table::lock();
-        requests.iter().find_map(|handle| Some(table.get(handle)?.handler))?
-    };
-    let run = || {
-        let steps = requests.iter().map(Step::new).collect::<Result<Vec<_>>>()?;
-        let mut legs = Legs::new();
-        steps.iter().for_each(|step| step.outbound(&mut legs));
-        carry(Direction::Pack, &legs)?;
-        drop(legs);
-        steps.into_iter().enumerate().try_for_each(|(index, step)| {
-            step.take(requests.get(index)).map(|handle| requests.set(index, handle))
-        })
-    };
-    Some(run().map_err(|error| Error::Raised(error.raise(call.name(), handler))))
+    let mut engine = TRACKING.get().then(state::lock)?;
+    let (mut ids, mut likely) = (engine.list(), Id::default());
+    let mut find = |handle| engine.table.find(handle, likely).inspect(|id| likely = Id(id.0 + 1));
+    ids.extend(requests.iter().map(|handle| find(handle).unwrap_or(FOREIGN)));
+    // We don't know where the library's own persistent sends go.
+    if ids.contains(&FOREIGN) {
+        held::flush(&mut engine);
+    }
+    let handler = ids.iter().find(|id| **id != FOREIGN).and_then(|id| engine.table[*id].handler);
+    let result = handler.map(|_| match ids[..] {
+        [id] if matches!(engine.table[id].work, Work::Message(_)) => start_one(&mut engine, id),
+        _ => start_all(&mut engine, &ids, requests),
+    });
+    engine.recycle(ids);
+    drop(engine);
+    Some(
+        result?.map_err(|error| Error::Raised(error.raise(call.name(), handler.expect("there is a result")))),
+    )
 }
 
-impl Step {
-    fn new(handle: Request) -> Result<Self> {
-        let slot = table::lock()
-            .get(handle)
-            .map(|slot| slot.plan.clone().filter(|_| matches!(slot.state, State::Inactive)));
-        let Some(plan) = slot else { return Ok(Self::Foreign) };
-        let plan = plan
-            .ok_or_else(|| Error::new(Class::Request, "a request is already active, or is not persistent"))?;
-        Ok(match &*plan {
-            Plan::Message(message, envelope) => Self::Post(message.afresh()?.stage()?, *envelope),
-            Plan::Library(cargo) => Self::Start(cargo.clone()),
-            Plan::Partitioned(partitions) => Self::Start(partitions.clone()),
-            Plan::Group { parts, .. } => {
-                let steps = parts.lock().iter().copied().map(Self::new).collect::<Result<_>>()?;
-                Self::Group(plan.clone(), steps)
-            }
-        })
-    }
+const FOREIGN: Id = Id(u32::MAX);
 
-    fn outbound<'a>(&'a self, legs: &mut Legs<'a>) {
-        match self {
-            Self::Foreign => {}
-            Self::Post(prepared, _) => legs.extend(prepared.outbound()),
-            Self::Start(cargo) => cargo.outbound(legs),
-            Self::Group(_, steps) => steps.iter().for_each(|step| step.outbound(legs)),
+#[inline(always)]
+fn begin(engine: &mut Engine, id: Id) -> Result<()> {
+    let slot = &engine.table[id];
+    if slot.state != State::Inactive {
+        return Err(Error::new(Class::Request, "a request is already active, or is not persistent"));
+    }
+    if let Work::Message(message) = &slot.work
+        && message.plan.as_it_is.is_none()
+        && !message.plan.buffer.is_as_it_was(engine.exchanges.run())
+    {
+        renew(engine, id)?;
+    }
+    engine.begin(id);
+    Ok(())
+}
+
+/// Other memory may be at its address by now.
+#[inline(never)]
+fn renew(engine: &mut Engine, id: Id) -> Result<()> {
+    let (serial, message) = (engine.serial(), engine.table[id].message_mut());
+    let buffer = Buffer::new(message.plan.buffer.address, message.plan.buffer.layout.clone())?;
+    engine.exchanges.release_staging(message);
+    message.plan.set_buffer(buffer);
+    (message.serial, message.offer) = (serial, None);
+    Ok(())
+}
+
+fn start_one(engine: &mut Locked, id: Id) -> Result<()> {
+    begin(engine, id)?;
+    let call = engine.table[id].message().plan.role.nonblocking_call();
+    start::step(engine, id, &call, true).inspect_err(|_| state::finish(engine, id))
+}
+
+/// Packs for all the requests in one launch, then starts them in array order.
+fn start_all(engine: &mut Locked, ids: &[Id], requests: Requests) -> Result<()> {
+    let (mut messages, mut others) = (engine.list(), Vec::new());
+    let mut start = |engine: &mut Locked| {
+        let mut calls = Vec::new();
+        for &id in ids.iter().filter(|id| **id != FOREIGN) {
+            begin(engine, id)?;
+            match &engine.table[id].work {
+                Work::Message(_) => messages.push(id),
+                Work::Staged(call) => calls.push(Arc::clone(call)),
+                _ => {}
+            }
+            others.extend((!matches!(engine.table[id].work, Work::Message(_))).then_some(id));
+            for part in parts(engine, id) {
+                begin(engine, part)?;
+                engine.table[part].internal = true;
+                messages.push(part);
+            }
         }
+        start::prepare_all(engine, &messages)?;
+        if !calls.is_empty() {
+            engine.unlocked(|| staged::pack(calls.iter().map(|call| &**call)))?;
+        }
+        ids.iter().enumerate().try_for_each(|(index, id)| post(engine, *id, requests, index))
+    };
+    let result = start(engine);
+    engine.markers.record();
+    if result.is_err() {
+        let unposted =
+            messages.iter().chain(&others).copied().filter(|id| engine.table[*id].state == State::Starting);
+        let unposted: Vec<_> = unposted.collect();
+        wait::give_up(engine, &unposted);
     }
-
-    /// Returns the handle, which Open MPI may have changed if it is its own.
-    fn take(self, mut handle: Request) -> Result<Request> {
-        let state = match self {
-            Self::Foreign => return handle.start().map(|()| handle),
-            Self::Post(prepared, envelope) => {
-                let call = prepared.role.nonblocking_call();
-                State::Active(prepared.post(&call, Target::Envelope(envelope))?)
-            }
-            Self::Start(cargo) => {
-                cargo.loaded();
-                handle.start()?;
-                let mut operation = Operation::new(handle, Load::Cargo(cargo));
-                operation.lasting = true;
-                State::Active(operation)
-            }
-            Self::Group(plan, steps) => {
-                let mut parts = plan.parts();
-                let started = parts
-                    .iter_mut()
-                    .zip(steps)
-                    .try_for_each(|(part, step)| step.take(*part).map(|now| *part = now));
-                if let Plan::Group { parts: kept, .. } = &*plan {
-                    kept.lock().clone_from(&parts);
-                }
-                started.map_err(Error::unraised)?;
-                State::Joined(Join { parts, private: true })
-            }
-        };
-        table::lock().set(handle, state);
-        Ok(handle)
-    }
+    engine.recycle(messages);
+    result
 }
 
-impl Plan {
-    /// The requests that it owns.
-    pub fn parts(&self) -> Vec<Request> {
-        match self {
-            Self::Group { parts, .. } => parts.lock().clone(),
-            _ => Vec::new(),
+#[inline]
+fn parts(engine: &Engine, id: Id) -> Vec<Id> {
+    if let Work::Join(join) = &engine.table[id].work { join.parts.clone() } else { Vec::new() }
+}
+
+#[inline(always)]
+fn post(engine: &mut Locked, id: Id, requests: Requests, index: usize) -> Result<()> {
+    let mut handle = requests.get(index);
+    match engine.table.get(id).map(|slot| &slot.work) {
+        Some(Work::Message(_)) => start::post_own(engine, id),
+        Some(Work::Join(_)) => {
+            parts(engine, id)
+                .into_iter()
+                .try_for_each(|part| start::post_own(engine, part))
+                .map_err(Error::unraised)?;
+            let slot = &mut engine.table[id];
+            slot.state = State::Posted;
+            let Work::Join(join) = &mut slot.work else { unreachable!("it was just now") };
+            join.done = 0;
+            Ok(())
+        }
+        work => {
+            let is_staged = work.is_some();
+            engine.unlocked(|| handle.start())?;
+            if is_staged {
+                staged::posted(engine, id, handle)
+            } else {
+                requests.set(index, handle)
+            }
+            Ok(())
         }
     }
 }

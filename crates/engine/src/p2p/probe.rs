@@ -2,15 +2,17 @@
 
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-
-use super::message::{Message, Role};
-use super::ticket::{self, Channel};
-use super::{progress, single};
 use mpi::message::{self as library, Envelope, Target};
 use mpi::{Call, Comm, Data, Out, PMPI, Request, Result, Status, Statuses, abi};
 use node::Ticket;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::channel::Channel;
+use super::plan::{Operation, Plan, Role, Routes};
+use super::slot::Id;
+use super::state::{self, ANY_FREED, Locked};
+use super::{arrival, blocking, freed, post, start, wait};
 
 /// What `MPI_Mrecv` needs to know, and is not told.
 #[derive(Clone, Copy)]
@@ -38,29 +40,38 @@ impl Probe<'_> {
         let channel = Channel::from(envelope)?.filter(|_| !status.is_invalid());
         let (mut own, mut ticket) = (Status::unset(), None);
         // Finding a message and judging it must be one step, and a peer may need this rank meanwhile.
-        let polls = flag.is_none() && channel.is_some() && !single::may_block();
+        let polls = flag.is_none() && channel.is_some() && !blocking::may_block();
         if polls {
             library::announce_probe(call, envelope, message);
         }
+        let mut probe = |status: Statuses| match polls {
+            true => library::try_probe(envelope, message, status),
+            false => library::probe(call, envelope, flag, message, status),
+        };
         let found = loop {
-            let order = channel.as_ref().and_then(|_| ticket::in_order());
-            let found = match channel {
-                Some(_) if polls => own.lend(|own| library::try_probe(envelope, message, own))?,
-                Some(_) => own.lend(|own| library::probe(call, envelope, flag, message, own))?,
-                None => library::probe(call, envelope, flag, message, status)?,
+            let found = match &channel {
+                None => probe(status)?,
+                Some(channel) => {
+                    let (mut engine, look) = (state::lock(), || own.lend(&mut probe));
+                    let found =
+                        if polls || flag.is_some() { engine.reentrant(look) } else { engine.unlocked(look) }?;
+                    if found {
+                        ticket = arrival::judge_latest(&mut engine, channel, &own, message.is_some());
+                        status.set(0, ticket.map_or(own, |ticket| own.with_bytes(ticket.bytes)));
+                    }
+                    found
+                }
             };
-            if let Some(channel) = channel.as_ref().filter(|_| found) {
-                ticket = channel.judge(&own, message.is_some());
-                status.set(0, ticket.map_or(own, |ticket| own.with_bytes(ticket.bytes)));
-            }
-            drop(order);
             if !found {
-                progress::serve_peers();
+                wait::serve_peers();
             }
             if found || !polls {
                 break found;
             }
         };
+        if found && flag.is_some() && ANY_FREED.get() {
+            freed::deliver(&mut state::lock());
+        }
         if let Some(message) = message.filter(|_| found).and_then(Out::<mpi::Message>::load) {
             ORIGINS.lock().insert(message, Origin { envelope, ticket: ticket.map(|ticket| (own, ticket)) });
         }
@@ -79,50 +90,53 @@ pub fn comm_of(message: Out<mpi::Message>) -> Comm {
     origin(message).map_or(abi().comm_world, |origin| origin.envelope.comm)
 }
 
-/// The probe has judged the message, so this is an ordinary receive.
-fn on_device(data: Data, envelope: Envelope) -> Result<Option<Message>> {
-    Ok(Message::on_device(Role::Receive, data, envelope)?.map(|message| Message { channel: None, ..message }))
-}
-
-/// `None` unless the message is a ticket, and the arguments are ones that the library would accept.
-fn take_ticket(data: Data, matched: Out<mpi::Message>, origin: Origin) -> Result<Option<Request>> {
-    let Some((status, ticket)) = origin.ticket.filter(|_| data.count >= 0 && !data.datatype.is_null()) else {
-        return Ok(None);
+/// Begins the receive of a matched message, unless the library can have it or will refuse it. With a ticket, which the
+/// probe has judged, the receive is then under way.
+fn begin(data: Data, matched: Out<mpi::Message>) -> Result<Option<(Locked, Id, bool)>> {
+    let Some(Origin { envelope, ticket }) = origin(matched) else { return Ok(None) };
+    let operation = Operation { role: Role::Receive, routes: Routes::Ordinary, data, envelope };
+    let acquired = start::acquire(&operation, true)?.map(|(engine, id, _)| (engine, id));
+    let Some((status, ticket)) = ticket.filter(|_| data.count >= 0 && !data.datatype.is_null()) else {
+        return Ok(acquired.map(|(engine, id)| (engine, id, false)));
     };
-    let request = single::track_ticket(data, origin.envelope.comm, status, ticket)?;
-    library::post(&PMPI.Mrecv.call(), Data::bytes(0, 0), Target::Matched(matched), Statuses::ignored())?;
-    Ok(Some(request))
+    let (mut engine, id) = acquired.unwrap_or_else(|| {
+        let mut engine = state::lock();
+        let id = start::begin(&mut engine, &operation, Plan::as_it_is(&operation, None));
+        (engine, id)
+    });
+    let take = || {
+        library::post(&PMPI.Mrecv.call(), Data::bytes(0, 0), Target::Matched(matched), Statuses::ignored())
+    };
+    engine.reentrant(take).inspect_err(|_| state::finish(&mut engine, id))?;
+    blocking::take_ticket(&mut engine, id, status, ticket);
+    Ok(Some((engine, id, true)))
 }
 
 pub fn receive(call: &Call, data: Data, matched: Out<mpi::Message>, status: Statuses) -> Result<()> {
     let target = Target::Matched(matched);
-    let Some(origin) = origin(matched).filter(|_| !status.is_invalid()) else {
-        return library::post(call, data, target, status);
-    };
-    if let Some(request) = take_ticket(data, matched, origin)? {
-        return single::wait(call, request, status);
+    match (!status.is_invalid()).then(|| begin(data, matched)).transpose()?.flatten() {
+        Some((engine, id, true)) => wait::until_done(engine, id, status),
+        Some((engine, id, false)) => blocking::see_through(engine, id, call, Some(target), status),
+        None => library::post(call, data, target, status),
     }
-    let Some(message) = on_device(data, origin.envelope)? else {
-        return library::post(call, data, target, status);
-    };
-    let prepared = message.stage()?.packed()?;
-    let wire = prepared.wire();
-    prepared.receive(status, |status| library::post(call, wire, target, status))
 }
 
 pub fn start(call: &Call, data: Data, matched: Out<mpi::Message>, request: Out<Request>) -> Result<()> {
     let target = Target::Matched(matched);
-    let Some(origin) = origin(matched).filter(|_| !request.is_null()) else {
+    let Some((mut engine, id, under_way)) =
+        (!request.is_null()).then(|| begin(data, matched)).transpose()?.flatten()
+    else {
         return library::post(call, data, target, request);
     };
-    request.store(match take_ticket(data, matched, origin)? {
-        Some(request) => request,
-        None => match on_device(data, origin.envelope)? {
-            Some(message) => message.stage()?.packed()?.start(call, target, origin.envelope.comm)?,
-            None => library::start(call, data, target)?,
-        },
-    });
-    Ok(())
+    let start = |engine: &mut Locked| {
+        if !under_way {
+            post::prepare(engine, id)?;
+            engine.markers.record();
+            start::post_in_order(engine, id, call, Some(target))?;
+        }
+        Ok(())
+    };
+    start::named(&mut engine, id, start).map(|handle| request.store(handle))
 }
 
 pub fn forget_comm(freed: Comm) {

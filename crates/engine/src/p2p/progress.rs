@@ -1,192 +1,170 @@
-//! Delivers what has arrived, and advances operations that the current call was not asked about.
+//! The progress loop: one step of everything that can move, which never waits.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
+use mpi::request::Quorum;
+use node::Activity;
 
-use super::operation::Operation;
-use super::table::{self, Id, State};
-use super::ticket;
-use crate::route::{Direction, Legs, carry, direct};
-use cpu::serial::{Mutex, MutexGuard};
-use mpi::{Comm, Handler};
+use super::slot::{Id, Message, State, Work};
+use super::state::{Engine, Locked, Purpose, Running};
+use super::{arrival, held, offer, submit, unpack};
 
-/// A sweep gives up after this many receives in a row that are not complete, so that its cost doesn't grow
-/// with the number outstanding.
-const PATIENCE: usize = 16;
-/// Sends are quicker to pass over, and the receives may lie behind them.
-const SENDS_A_RECEIVE: usize = 8;
+/// Arrivals wait for those that are expected, for about the time of a launch.
+pub const LINGER: Duration = Duration::from_micros(10);
+/// How often a call in which nothing happens looks to what its peers may be waiting for.
+const LOOK_AROUND: Duration = Duration::from_micros(20);
 
-type Swept = Vec<(Id, Box<Operation>)>;
+/// What one call is waiting for.
+pub struct Focus {
+    pub quorum: Quorum,
+    pub linger: Duration,
+    /// Its operations, with the parts of joins in place of those.
+    pub all: Vec<Id>,
+    /// Those that the library may not have completed.
+    pub posted: Vec<Id>,
+    /// How many of those are batched receives.
+    receives: usize,
+    /// Shows senders that they needn't spill: this rank is getting to them.
+    working: Option<Activity>,
+}
 
-/// Unpacks for these completed operations. As a launch is then due anyway, all else that has arrived for that
-/// GPU joins it, starting at this index of the operations in flight.
-pub fn deliver<'a>(completed: impl IntoIterator<Item = &'a mut Operation>, sweep_from: Option<usize>) {
-    let mut due: SmallVec<[&mut Operation; 2]> = completed.into_iter().collect();
-    due.retain(|operation| operation.may_deliver());
-    let gpu = due.iter().find_map(|operation| operation.gpu()).filter(|_| table::is_tracking());
-    let mut swept = gpu.zip(sweep_from).map_or(Vec::new(), |(gpu, mut cursor)| {
-        sweep(&mut cursor, |other| {
-            !other.may_deliver() || other.gpu().is_some_and(|other| Arc::ptr_eq(other, gpu))
-        })
-    });
-
-    if swept.is_empty() {
-        return unpack(&mut due);
+impl Focus {
+    pub fn new(engine: &mut Engine, quorum: Quorum) -> Self {
+        Self { quorum, linger: LINGER, all: engine.list(), posted: engine.list(), receives: 0, working: None }
     }
-    let mut all: Vec<&mut Operation> = due.iter_mut().map(|operation| &mut **operation).collect();
-    all.extend(swept.iter_mut().map(|(_, operation)| &mut **operation));
-    unpack(&mut all);
 
-    finish(swept);
-}
+    pub fn recycle(&mut self, engine: &mut Engine) {
+        engine.recycle(std::mem::take(&mut self.posted));
+        engine.recycle(std::mem::take(&mut self.all));
+    }
 
-#[inline]
-fn unpack(all: &mut [&mut Operation]) {
-    all.iter_mut().for_each(|operation| operation.begin_delivery());
-    let mut legs = Legs::with_capacity(all.len());
-    all.iter().for_each(|operation| operation.inbound(&mut legs));
-    let failure = carry(Direction::Unpack, &legs).err();
-    drop(legs);
-    all.iter_mut().for_each(|operation| operation.end_delivery(failure.as_ref()));
-}
-
-fn finish(swept: Swept) {
-    if !swept.is_empty() {
-        let mut table = table::lock();
-        swept.into_iter().for_each(|(id, operation)| table.set_at(id, State::Done(operation.outcome)));
+    #[inline]
+    pub fn wants_all(&self) -> bool {
+        matches!(self.quorum, Quorum::One | Quorum::All)
     }
 }
 
-/// Does what peers on the direct route may be waiting for, in a call that is itself waiting.
-pub fn serve_peers() {
-    static CURSOR: AtomicUsize = AtomicUsize::new(0);
-    if direct::has_unready() {
-        direct::ready_own();
-    }
-    if ticket::may_be_awaited() {
-        let mut cursor = CURSOR.load(Relaxed);
-        let mut swept = sweep(&mut cursor, |operation| operation.is_polled() && operation.may_deliver());
-        CURSOR.store(cursor, Relaxed);
-        unpack(&mut swept.iter_mut().map(|(_, operation)| &mut **operation).collect::<Vec<_>>());
-        finish(swept);
-        advance_freed(false);
-    }
-}
-
-/// Takes out the `wanted` operations in flight that are complete but for delivery.
-///
-/// Testing one that has failed runs its error handler. So that the application's own handlers run in the
-/// call that completes the request, as they would without us, their operations are left alone.
-fn sweep(cursor: &mut usize, wanted: impl Fn(&Operation) -> bool) -> Swept {
-    let (mut swept, mut misses, mut checked) = (Vec::new(), 0, None::<(Handler, bool)>);
-    let mut table = table::lock();
-    for _ in 0..table.in_flight().len() {
-        *cursor = if *cursor < table.in_flight().len() { *cursor } else { 0 };
-        let Some(&id) = table.in_flight().get(*cursor).filter(|_| misses < PATIENCE * SENDS_A_RECEIVE) else {
-            break;
-        };
-        (*cursor, misses) = (*cursor + 1, misses + 1);
-        let slot = &mut table[id];
-        let Some(mut operation) = slot.take(|operation| wanted(operation).then_some(State::Busy)) else {
-            continue;
-        };
-        let handler = slot.handler;
-        let complete = MutexGuard::unlocked(&mut table, || {
-            let quiet = || matches!(handler, Handler::Comm(comm) if comm.has_predefined_handler());
-            let known = checked.filter(|known| known.0 == handler);
-            checked.insert(known.unwrap_or_else(|| (handler, quiet()))).1 && operation.test()
+/// Returns whether anything moved.
+pub fn advance(engine: &mut Locked, focus: &mut Focus) -> bool {
+    held::advance(engine);
+    let mut moved = advance_gpu(engine);
+    if !focus.posted.is_empty() {
+        moved |= arrival::test(engine, &focus.posted, focus.quorum);
+        focus.receives = 0;
+        focus.posted.retain(|id| {
+            let slot = &engine.table[*id];
+            let pending = matches!(slot.state, State::Starting | State::Posted);
+            focus.receives += usize::from(pending && slot.batched);
+            pending
         });
-        if complete {
-            swept.push((id, operation));
-            misses = 0;
+    }
+    let waiting = !(engine.arrived.is_empty() && engine.arrived_alone.is_empty());
+    if waiting {
+        engine.markers.poll();
+        if !engine.arrived_alone.is_empty() && unpack::start_each_alone(engine) {
+            // What the CPU has copied is done already.
+            reap(engine);
+            moved = true;
+        }
+        moved |= !engine.arrived.is_empty() && unpack_if_due(engine, focus);
+    }
+    match waiting || !engine.running.is_empty() {
+        true => _ = focus.working.get_or_insert_with(Activity::working),
+        false => focus.working = None,
+    }
+    moved
+}
+
+/// The part of a step that calls no MPI, and that peers may be waiting for.
+#[inline]
+pub fn advance_gpu(engine: &mut Engine) -> bool {
+    let readied = !engine.unready.is_empty() && {
+        engine.markers.poll();
+        offer::make_ready(engine)
+    };
+    readied | (!engine.running.is_empty() && reap(engine))
+}
+
+/// Ends the copies that are done.
+fn reap(engine: &mut Engine) -> bool {
+    let (before, mut index) = (engine.running.len(), 0);
+    while let Some(running) = engine.running.get_mut(index) {
+        let result = match running.copies.fence.is_done() {
+            Ok(false) => {
+                index += 1;
+                continue;
+            }
+            other => other.map(drop),
+        };
+        let Running { copies, ids, purpose } = engine.running.remove(index);
+        // After an error, dropping the fence waits for its other GPUs.
+        if result.is_ok() {
+            submit::record(engine, copies)
         } else {
-            misses += if operation.may_deliver() { SENDS_A_RECEIVE - 1 } else { 0 };
-            table.set_at(id, State::Active(operation));
+            drop(copies)
+        }
+        match purpose {
+            Purpose::Unpack => unpack::end(engine, &ids, result),
+            Purpose::Fetch => unpack::end_fetch(engine, ids[0], result),
+            Purpose::Offer => offer::end_pack(engine, &ids, result),
+            Purpose::Spill(stagings) => ids
+                .iter()
+                .zip(stagings)
+                .for_each(|(id, staging)| offer::end_spill(engine, *id, result.clone().map(|()| staging))),
+        }
+        engine.recycle(ids);
+    }
+    engine.running.len() < before
+}
+
+/// Launches for the batched arrivals, unless more are likely to join them soon.
+fn unpack_if_due(engine: &mut Locked, focus: &Focus) -> bool {
+    /// After so many launches in a row that had lingered in vain, the rest of a cycle don't linger.
+    const IN_VAIN: u8 = 4;
+    const CYCLE: u8 = 20;
+    let needs_more = focus.wants_all() && focus.receives > 0;
+    let run = engine.table[engine.arrived[0]].history.run;
+    let expects_more = needs_more || (engine.receives.1 > 0 && arrival::sweep(engine, run));
+    // While the call has to go on anyway, only a peer's send can be waiting for the launch.
+    let keeps_a_peer_waiting = |id: &Id| matches!(&engine.table[*id].work, Work::Message(Message { ticket: Some(ticket), .. }) if ticket.sender != node::mailbox().place);
+    if needs_more && !engine.arrived.iter().any(keeps_a_peer_waiting) {
+        return false;
+    }
+    let (available, arrived) = (unpack::count_available(engine), engine.arrived.len());
+    let linger = &mut engine.linger;
+    let optional = expects_more && !needs_more;
+    if available < arrived || needs_more || (optional && linger.in_vain < IN_VAIN) {
+        let (now, same) = (Instant::now(), linger.since.filter(|(_, a, b)| (*a, *b) == (arrived, available)));
+        if now - linger.since.insert(same.unwrap_or((now, arrived, available))).0 <= focus.linger {
+            return false;
         }
     }
-    swept
-}
-
-/// Operations whose requests the application has freed.
-#[derive(Default)]
-struct Freed {
-    receives: VecDeque<Box<Operation>>,
-    sends: VecDeque<Box<Operation>>,
-}
-
-static FREED: Mutex<Freed> = Mutex::new(Freed { receives: VecDeque::new(), sends: VecDeque::new() });
-static ANY_FREED: AtomicBool = AtomicBool::new(false);
-
-#[inline]
-pub fn has_freed() -> bool {
-    ANY_FREED.load(Relaxed)
-}
-
-pub fn adopt(operation: Box<Operation>) {
-    let mut freed = FREED.lock();
-    if operation.may_deliver() { &mut freed.receives } else { &mut freed.sends }.push_back(operation);
-    ANY_FREED.store(true, Relaxed);
-}
-
-/// Runs at the end of each of our calls. One that `informs` the application of other ranks may be how it
-/// learns that a freed receive has arrived, so then all are tested. Otherwise a few at a time will do.
-#[inline]
-pub fn advance_freed(informs: bool) {
-    if ANY_FREED.load(Relaxed) {
-        advance(if informs { usize::MAX } else { 2 }, PATIENCE);
+    let launched = unpack::launch(engine, available);
+    if launched {
+        let in_vain = if optional { (engine.linger.in_vain + 1) % CYCLE } else { 0 };
+        (engine.linger.since, engine.linger.in_vain) = (None, in_vain);
     }
+    launched
 }
 
-pub fn advance_all_freed() {
-    advance(usize::MAX, usize::MAX);
-}
-
-/// `MPI_Comm_disconnect` waits for these, and MPICH's for their requests to be freed too.
-pub fn finish_freed_on(comm: Comm) {
-    let is_pending = || {
-        let freed = FREED.lock();
-        freed.receives.iter().chain(&freed.sends).any(|operation| operation.freed_on == Some(comm.into()))
-    };
-    while is_pending() {
-        serve_peers();
-        advance_all_freed();
+/// For a call in which nothing moved: does what other ranks may be waiting for, and prods those that it is waiting for.
+/// Returns whether it was time to.
+pub fn look_around(engine: &mut Locked, focus: &Focus, now: Instant) -> bool {
+    if engine.last_look.is_some_and(|then| now.saturating_duration_since(then) < LOOK_AROUND) {
+        return false;
     }
-}
-
-fn advance(most_receives: usize, most_sends: usize) {
-    let taken: Vec<_> = {
-        let Freed { receives, sends } = &mut *FREED.lock();
-        receives
-            .drain(..receives.len().min(most_receives))
-            .chain(sends.drain(..sends.len().min(most_sends)))
-            .collect()
-    };
-    let mut complete = Vec::new();
-    for mut operation in taken {
-        if operation.test_thoroughly() { complete.push(operation) } else { adopt(operation) }
-    }
-    deliver(complete.iter_mut().map(|operation| &mut **operation), Some(0));
-    for operation in complete {
-        // Nobody is left to be told, so a failure of ours is only logged.
-        let _ = operation.outcome.error.map(|error| error.code("an operation whose request was freed"));
-        if operation.lasting {
-            let _ = operation.inner.free();
+    engine.last_look = Some(now);
+    if node::accepts_tickets() {
+        unpack::ask_senders(engine, now);
+        let only_sends =
+            focus.all.iter().all(|id| engine.table[*id].is_send() || engine.table[*id].state == State::Done);
+        // While receives are awaited, finishing a send sooner would not end a wait for all.
+        if only_sends || !focus.wants_all() {
+            offer::hasten(engine, &focus.all, now, only_sends);
+        }
+        if engine.in_inbox > focus.posted.iter().filter(|id| engine.table[**id].is_in_inbox()).count() {
+            arrival::test_awaited(engine);
         }
     }
-    let freed = FREED.lock();
-    ANY_FREED.store(!freed.receives.is_empty() || !freed.sends.is_empty(), Relaxed);
-}
-
-/// Returns how many freed receives never completed. A freed send may end inside `MPI_Finalize`.
-pub fn clear() -> usize {
-    ANY_FREED.store(false, Relaxed);
-    std::mem::take(&mut *FREED.lock())
-        .receives
-        .iter()
-        .filter(|operation| !operation.is_in_host_memory())
-        .count()
+    true
 }

@@ -1,6 +1,7 @@
 //! An application's buffer: its layout, and what memory that lies in.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{model, policy};
 use crate::datatype;
@@ -81,21 +82,30 @@ impl Buffer {
         matches!((&self.home, gpu), (Home::Device { allocation, .. }, Some(gpu)) if Arc::ptr_eq(&allocation.gpu, gpu))
     }
 
-    /// Whether [`Self::is_as_it_was`] can tell.
-    pub fn is_quick_to_check(&self) -> bool {
-        self.plain_allocation().is_some()
-            || (matches!(self.home, Home::Host) && (self.layout.is_contiguous() || !Survey::is_needed()))
+    /// Each GPU that holds some of it, perhaps several times.
+    pub fn gpus(&self) -> impl Iterator<Item = &Arc<Gpu>> {
+        let pieces = if let Home::Mixed(pieces) = &self.home { pieces } else { std::slice::from_ref(self) };
+        pieces.iter().filter_map(Self::gpu)
     }
 
-    /// Whether the same memory is still at its address.
+    /// Whether the same memory is certainly still at its address. Nothing that a pending operation uses can have
+    /// been freed, so the driver is asked about an allocation once in each `run` of nonblocking calls.
     #[inline]
-    pub fn is_as_it_was(&self) -> bool {
-        let first = self.address.wrapping_add_signed(self.layout.offset());
-        match &self.home {
-            Home::Device { allocation, .. } => allocation.is_at(first),
-            _ if !self.layout.is_contiguous() => !Survey::is_needed(),
-            _ => self.layout.is_empty() || cuda::find_allocation(first).is_ok_and(|found| found.is_none()),
+    pub fn is_as_it_was(&self, run: u64) -> bool {
+        matches!(&self.home, Home::Device { allocation, within: true } if allocation.seen_in_run.load(Relaxed) == run)
+            || self.is_still_there(run)
+    }
+
+    #[inline(never)]
+    fn is_still_there(&self, run: u64) -> bool {
+        let Home::Device { allocation, within: true } = &self.home else { return !Survey::is_needed() };
+        let (there, gpu) =
+            (allocation.is_at(self.address.wrapping_add_signed(self.layout.offset())), &allocation.gpu);
+        if there && allocation.plain {
+            allocation.seen_in_run.store(run, Relaxed);
         }
+        // Pool and VMM memory is served in the caller's context, and outlives it.
+        there && (allocation.plain || allocation.managed || (gpu.is_current() && gpu.is_alive()))
     }
 
     /// The one allocation from `cuMemAlloc` that holds all of it.
@@ -221,14 +231,6 @@ impl Survey {
             super::declined::remember(data, self.blocking);
         }
         declines
-    }
-
-    /// Whether a message is the library's, as far as can be told without decoding a type for the purpose.
-    #[inline]
-    pub fn leaves_undecoded(&mut self, data: Data, comm: Comm) -> Result<bool> {
-        Ok(self.is_plainly_the_librarys(data)?
-            || self.declines(data)
-            || (!Self::is_needed() && self.for_message(data, comm)?.is_none()))
     }
 
     /// Most host buffers are of a predefined type, and are told from one address.

@@ -1,8 +1,9 @@
 //! A host copy of a buffer in the buffer's own layout, for calls in which the library has to see the
 //! datatype: conversions and reductions.
 
-use super::staging::host_memory;
-use super::{Buffer, Direction, Leg, Staging, carry};
+use super::buffer::Buffer;
+use super::copy::{BufferCopy, Direction, copy_now};
+use super::staging::{Staging, host_memory};
 use cpu::HostMemory;
 use layout::{Transfer, View};
 use mpi::{Address, Result};
@@ -34,15 +35,19 @@ impl Mirror {
         Address(first.wrapping_sub(start as u64))
     }
 
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
     pub fn count(&self) {
         self.packed.count(true, || self.buffer.size());
     }
 
-    pub fn leg(&self) -> Leg<'_> {
-        Leg::whole(&self.buffer, self.packed.spot())
+    pub fn copy(&self) -> BufferCopy<'_> {
+        BufferCopy::whole(&self.buffer, self.packed.packed())
     }
 
-    /// Completes the mirror once its leg has been packed, or readies the leg for unpacking.
+    /// Completes the mirror once its copy has been packed, or readies the copy for unpacking.
     pub fn reflect(&self, direction: Direction) {
         if self.image.is_some() {
             let to = View { address: self.address().0, ..self.buffer.view() };
@@ -53,11 +58,11 @@ impl Mirror {
     }
 
     pub fn load(&self) -> Result<()> {
-        carry(Direction::Pack, &[self.leg()]).map(|()| self.reflect(Direction::Pack))
+        copy_now(Direction::Pack, &[self.copy()]).map(|()| self.reflect(Direction::Pack))
     }
 
     pub fn store(&self) -> Result<()> {
         self.reflect(Direction::Unpack);
-        carry(Direction::Unpack, &[self.leg()])
+        copy_now(Direction::Unpack, &[self.copy()])
     }
 }

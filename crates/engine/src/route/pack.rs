@@ -5,8 +5,8 @@
 use std::ffi::c_int;
 
 use super::buffer::{Buffer, Survey};
-use super::staging::Spot;
-use super::{Direction, Leg, Mirror, carry, model, policy};
+use super::staging::Packed;
+use super::{BufferCopy, Direction, Mirror, copy_now, model, policy};
 use crate::datatype;
 use formats::report::{self, Via};
 use layout::{Bytes, Layout, Transfer, View};
@@ -89,7 +89,10 @@ impl Packing {
         let buffer = Buffer::on_host(self.data.address.0, layout.clone());
         Via::Host.count(|| buffer.size());
         // Host memory alone can't fail.
-        let _ = carry(self.direction, &[Leg::whole(&buffer, Spot::on_host(self.packed.0 + position as u64))]);
+        let _ = copy_now(
+            self.direction,
+            &[BufferCopy::whole(&buffer, Packed::on_host(self.packed.0 + position as u64))],
+        );
     }
 
     #[inline(never)]
@@ -165,7 +168,7 @@ impl Packing {
         Self { data, packed: Address(address), size: start + window, ..self }.by_library(call, &mut end)?;
         match self.direction {
             Direction::Pack if end > start => {
-                carry(Direction::Unpack, &[packed.leg().part(0, (end - start) as Bytes)])?
+                copy_now(Direction::Unpack, &[packed.copy().part(0, (end - start) as Bytes)])?
             }
             Direction::Pack => {}
             Direction::Unpack => buffer.store()?,
@@ -178,16 +181,16 @@ impl Packing {
 /// Copies between a buffer and contiguous memory of the same size, of any kind.
 fn copy(direction: Direction, buffer: &Buffer, packed: &Buffer) -> Result<()> {
     let address = packed.address;
-    let spot = match packed.gpu() {
-        Some(gpu) if buffer.is_all_on(Some(gpu)) => Spot::inside(packed),
-        None if buffer.gpu().is_none() || buffer.size() >= DRIVER_COPIES => Some(Spot::on_host(address)),
+    let reachable = match packed.gpu() {
+        Some(gpu) if buffer.is_all_on(Some(gpu)) => Packed::inside(packed),
+        None if buffer.gpu().is_none() || buffer.size() >= DRIVER_COPIES => Some(Packed::on_host(address)),
         _ => None,
     };
-    if let Some(spot) = spot {
-        return carry(direction, &[Leg::whole(buffer, spot).via(Via::Pack)]);
+    if let Some(packed) = reachable {
+        return copy_now(direction, &[BufferCopy::whole(buffer, packed).via(Via::Pack)]);
     }
     let staging = if buffer.gpu().is_some() { buffer } else { packed }.host_staging()?;
     let (from, to) = if direction == Direction::Pack { (buffer, packed) } else { (packed, buffer) };
-    carry(Direction::Pack, &[Leg::whole(from, staging.spot()).via(Via::Pack)])?;
-    carry(Direction::Unpack, &[Leg::whole(to, staging.spot()).via(Via::Pack)])
+    copy_now(Direction::Pack, &[BufferCopy::whole(from, staging.packed()).via(Via::Pack)])?;
+    copy_now(Direction::Unpack, &[BufferCopy::whole(to, staging.packed()).via(Via::Pack)])
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Buffer, Route, direct};
+use super::buffer::Buffer;
+use super::direct;
+use super::model::Route;
 use cpu::HostMemory;
 use cuda::{Gpu, GpuId, Lease};
 use formats::report::{self, Counter, Via};
@@ -11,7 +13,7 @@ use mpi::{Class, Error, Result};
 
 /// Where packed bytes are.
 #[derive(Clone, Copy)]
-pub struct Spot<'a> {
+pub struct Packed<'a> {
     /// As MPI and the copy engines address them.
     pub address: u64,
     /// The GPU whose kernels should use them in place, and the address that those see.
@@ -22,7 +24,7 @@ pub struct Spot<'a> {
     pub via: Via,
 }
 
-impl<'a> Spot<'a> {
+impl<'a> Packed<'a> {
     pub fn on_host(address: u64) -> Self {
         Self { address, mapped: None, scattered: None, via: Via::Staged }
     }
@@ -41,6 +43,11 @@ impl<'a> Spot<'a> {
             scattered: contiguous.is_none().then_some((&buffer.layout, 0)),
             via: Via::Device,
         })
+    }
+
+    /// For bytes that really are packed: the same, borrowing nothing.
+    pub fn detached(self) -> Packed<'static> {
+        Packed { address: self.address, mapped: self.mapped, scattered: None, via: self.via }
     }
 
     pub fn plus(self, bytes: Bytes) -> Self {
@@ -106,20 +113,36 @@ impl Staging {
         if on_gpu { self.route.into() } else { Via::Host }.count(bytes);
     }
 
-    pub fn spot(&self) -> Spot<'_> {
+    pub fn packed(&self) -> Packed<'_> {
         match &self.memory {
-            Memory::Slab(lease) => Spot {
+            Memory::Slab(lease) => Packed {
                 address: lease.address,
                 mapped: (self.route != Route::Staged).then_some((lease.gpu(), lease.mapped)),
                 scattered: None,
                 via: self.route.into(),
             },
-            Memory::Pageable(memory) => Spot::on_host(memory.address()),
+            Memory::Pageable(memory) => Packed::on_host(memory.address()),
         }
     }
 
+    #[inline]
     pub fn address(&self) -> u64 {
-        self.spot().address
+        match &self.memory {
+            Memory::Slab(lease) => lease.address,
+            Memory::Pageable(memory) => memory.address(),
+        }
+    }
+
+    pub fn is_pageable(&self) -> bool {
+        matches!(self.memory, Memory::Pageable(_))
+    }
+
+    /// Its first `bytes` bytes. `None` on the device.
+    pub fn host_bytes(&mut self, bytes: Bytes) -> Option<&mut [u8]> {
+        match &mut self.memory {
+            Memory::Slab(lease) => lease.host_bytes()?.get_mut(..bytes as usize),
+            Memory::Pageable(memory) => memory.bytes().get_mut(..bytes as usize),
+        }
     }
 }
 

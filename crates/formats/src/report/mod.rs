@@ -17,7 +17,7 @@ pub use counters::{
 pub use job::{Share, complete};
 pub use runs::runs;
 pub use text::summary;
-pub use work::{Piece, Range, is_profiled, timed};
+pub use work::{Piece, Range, Timing, is_profiled};
 
 static RANK: OnceLock<i32> = OnceLock::new();
 

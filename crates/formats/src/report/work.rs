@@ -51,35 +51,59 @@ pub struct Piece<F> {
     pub describe: F,
 }
 
-/// Runs a batch of copies, and shares its time among them by their bytes.
-pub fn timed<T>(verb: &str, pieces: Vec<Piece<impl FnOnce() -> LayoutCost>>, work: impl FnOnce() -> T) -> T {
-    let bytes: u64 = pieces.iter().map(|piece| piece.bytes).sum();
-    let range = match (pieces.len(), bytes) {
-        (_, 0) => Range::open(format_args!("wait for the default stream")),
-        (1, _) => Range::open(format_args!("{verb} {bytes} B")),
-        (buffers, _) => Range::open(format_args!("{verb} {bytes} B in {buffers} buffers")),
-    };
-    let start = Instant::now();
-    let result = work();
-    let (whole, count) = (start.elapsed().as_secs_f64(), pieces.len());
-    drop(range);
-    note_handled();
-    let layouts = &mut *LAYOUTS.lock();
-    for piece in pieces {
-        let seconds = whole * if bytes == 0 { 1.0 / count as f64 } else { piece.bytes as f64 / bytes as f64 };
-        piece.via.add_time(seconds);
-        if piece.bytes > 0 {
-            let cost = layouts.entry(piece.key).or_insert_with(piece.describe);
-            (cost.copies, cost.bytes, cost.seconds) =
-                (cost.copies + 1, cost.bytes + piece.bytes, cost.seconds + seconds);
+/// Times a batch of copies until it is dropped, and shares the time among them by their bytes.
+pub struct Timing {
+    start: Instant,
+    pieces: Vec<(Via, u64, u64)>,
+}
+
+impl Timing {
+    pub fn start(pieces: impl Iterator<Item = Piece<impl FnOnce() -> LayoutCost>>) -> Self {
+        note_handled();
+        let layouts = &mut *LAYOUTS.lock();
+        if layouts.len() > MOST_LAYOUTS {
+            let mut all: Vec<_> = layouts.drain().collect();
+            all.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
+            layouts.extend(all.into_iter().take(MOST_LAYOUTS / 2));
+        }
+        let pieces = pieces.map(|Piece { via, bytes, key, describe }| {
+            if bytes > 0 {
+                let cost = layouts.entry(key).or_insert_with(describe);
+                (cost.copies, cost.bytes) = (cost.copies + 1, cost.bytes + bytes);
+            }
+            (via, bytes, key)
+        });
+        Self { pieces: pieces.collect(), start: Instant::now() }
+    }
+
+    /// A range that names the batch.
+    pub fn range(&self, verb: &str) -> Option<Range> {
+        match (self.pieces.len(), self.bytes()) {
+            (_, 0) => Range::open(format_args!("wait for the default stream")),
+            (1, bytes) => Range::open(format_args!("{verb} {bytes} B")),
+            (buffers, bytes) => Range::open(format_args!("{verb} {bytes} B in {buffers} buffers")),
         }
     }
-    if layouts.len() > MOST_LAYOUTS {
-        let mut all: Vec<_> = layouts.drain().collect();
-        all.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
-        layouts.extend(all.into_iter().take(MOST_LAYOUTS / 2));
+
+    fn bytes(&self) -> u64 {
+        self.pieces.iter().map(|(_, bytes, _)| bytes).sum()
     }
-    result
+}
+
+impl Drop for Timing {
+    fn drop(&mut self) {
+        let (whole, total, layouts) =
+            (self.start.elapsed().as_secs_f64(), self.bytes(), &mut *LAYOUTS.lock());
+        for &(via, bytes, key) in &self.pieces {
+            let share = if total == 0 { 1.0 / self.pieces.len() as f64 } else { bytes as f64 / total as f64 };
+            via.add_time(whole * share);
+            layouts
+                .get_mut(&key)
+                .filter(|_| bytes > 0)
+                .into_iter()
+                .for_each(|cost| cost.seconds += whole * share);
+        }
+    }
 }
 
 pub fn layouts() -> Vec<LayoutCost> {

@@ -1,19 +1,16 @@
 //! Two ranks and the library between them, one step at a time.
 
-use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
-use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Kind, Mutation, Node, RECEIVER, SENDER, Scope, Tag, key};
 use crate::entry::State;
-use crate::inbox::{Empty, Inbox, Receive};
-use crate::{Entry, Key, Source, Ticket};
+use crate::inbox::{self, ANY, Empty, Inbox, Receipt, Receives};
+use crate::{Entry, Source, Ticket};
 
 /// A message's number, in sending order. It is also the size that its entry gives.
 type Id = usize;
 type Verdict = Result<(), &'static str>;
-type Tested = (Id, Option<Empty>);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -63,29 +60,33 @@ struct Message {
     sent: bool,
 }
 
-#[derive(Clone, Debug)]
-struct Posted {
-    tag: Option<Tag>,
-    heeded: bool,
-    complete: Rc<Cell<Option<Tested>>>,
-}
-
-impl Receive for Posted {
-    type Outcome = Id;
-
-    fn could_match(&self, key: Key) -> bool {
-        self.heeded && self.tag.is_none_or(|tag| tag == key.tag)
-    }
-
-    fn test(&mut self) -> Option<Tested> {
-        self.complete.get()
-    }
-}
-
+/// A receive that has been posted.
+#[derive(Clone, Copy)]
 struct Open {
-    number: u64,
-    posted: Posted,
+    number: u32,
+    receipt: Receipt,
+    tag: Option<Tag>,
     matched: Option<Id>,
+    complete: bool,
+    judged: Option<Option<Ticket>>,
+}
+
+impl Receives for World<'_> {
+    fn inbox(&mut self) -> &mut Inbox {
+        &mut self.inbox
+    }
+
+    fn test(&mut self, receive: u32) -> Option<Option<Empty>> {
+        let heeded = !self.breaks(Mutation::EarlierReceivesAreNotTested);
+        let open = self.open.iter().find(|open| open.number == receive && open.complete && heeded)?;
+        open.matched.map(|id| self.as_empty(id))
+    }
+
+    fn judged(&mut self, receive: u32, ticket: Option<Ticket>) {
+        let open = self.open.iter_mut().find(|open| open.number == receive).unwrap();
+        open.judged = Some(ticket);
+        self.inbox.remove(open.receipt);
+    }
 }
 
 fn require(condition: bool, otherwise: &'static str) -> Verdict {
@@ -99,7 +100,7 @@ pub struct World<'a> {
     /// For each entry, the last message to be logged in it and the last to be spilled from it.
     logged: Vec<Option<Id>>,
     spilled: Vec<Option<Id>>,
-    inbox: Inbox<Posted>,
+    inbox: Inbox,
     open: Vec<Open>,
     receives: usize,
 }
@@ -192,32 +193,37 @@ impl<'a> World<'a> {
                 }
             }
             Step::Fill(receive) => {
-                let Open { posted, matched, .. } = &self.open[receive];
-                posted.complete.set(matched.map(|id| (id, self.as_empty(id))));
+                self.open[receive].complete = self.open[receive].matched.is_some();
             }
             Step::Post(tag) => {
-                let heeded = !self.breaks(Mutation::EarlierReceivesAreNotTested);
-                let posted = Posted { tag, heeded, complete: Rc::default() };
-                self.open.push(Open { number: self.inbox.add(posted.clone()), posted, matched: None });
+                let number = self.receives as u32;
+                let receipt = self.inbox.add(key(tag.unwrap_or(ANY)), number, Receipt::default());
+                self.open.push(Open { number, receipt, tag, matched: None, complete: false, judged: None });
                 self.receives += 1;
                 self.match_receives();
             }
             Step::Poll(receive) => {
-                if let Some((id, ticket)) = self.inbox.poll(&self.node.receiver, self.open[receive].number) {
-                    require(
-                        self.open.remove(receive).matched == Some(id),
-                        "a receive got another's outcome",
-                    )?;
-                    return self.judged(id, ticket, true);
+                let (Open { number, receipt, matched, complete, judged, .. }, node) =
+                    (self.open[receive], self.node);
+                if let Some(id) = matched.filter(|_| complete) {
+                    let ticket = judged.unwrap_or_else(|| {
+                        let empty = self.as_empty(id);
+                        let ticket = empty
+                            .and_then(|empty| inbox::judge(self, &node.receiver, empty, Some(receipt), true));
+                        self.judged(number, ticket);
+                        ticket
+                    });
+                    self.open.remove(receive);
+                    return self.check_verdict(id, ticket, true);
                 }
             }
             Step::Probe { consume } => {
                 if let Some(id) = self.oldest(Progress::Unexpected, None) {
                     let takes = consume || self.breaks(Mutation::ProbeConsumes);
-                    let judge = |empty| self.inbox.judge_latest(&self.node.receiver, empty, takes);
-                    let ticket = self.as_empty(id).and_then(judge);
+                    let (empty, mailbox) = (self.as_empty(id), &self.node.receiver);
+                    let ticket = empty.and_then(|empty| inbox::judge(self, mailbox, empty, None, takes));
                     self.receives += usize::from(consume);
-                    return self.judged(id, ticket, consume);
+                    return self.check_verdict(id, ticket, consume);
                 }
             }
             Step::Claim(id) if self.entry(id).claim() || self.breaks(Mutation::ClaimIsNotChecked) => {
@@ -274,15 +280,15 @@ impl<'a> World<'a> {
     /// As a library does. An empty message is complete as soon as it is matched.
     fn match_receives(&mut self) {
         for receive in 0..self.open.len() {
-            let Open { posted, matched, .. } = &self.open[receive];
-            if let Some(id) = self.oldest(Progress::Unexpected, posted.tag).filter(|_| matched.is_none()) {
-                posted.complete.set(self.as_empty(id).map(|empty| (id, Some(empty))));
+            let Open { tag, matched, .. } = self.open[receive];
+            if let Some(id) = self.oldest(Progress::Unexpected, tag).filter(|_| matched.is_none()) {
+                self.open[receive].complete = self.as_empty(id).is_some();
                 (self.open[receive].matched, self.messages[id].progress) = (Some(id), Progress::Matched);
             }
         }
     }
 
-    fn judged(&mut self, id: Id, ticket: Option<Ticket>, consumed: bool) -> Verdict {
+    fn check_verdict(&mut self, id: Id, ticket: Option<Ticket>, consumed: bool) -> Verdict {
         let Message { kind, index, .. } = self.messages[id];
         let own = (kind == Kind::Ticket).then_some(Ticket { sender: SENDER, index, bytes: id as u64 });
         require(ticket == own, "a message was taken for another")?;
@@ -336,7 +342,8 @@ impl<'a> World<'a> {
         let station = self.node.receiver.own();
         let states = (0..self.scope.entries).map(|index| self.node.sender.entry(SENDER, index).state());
         let empties = self.messages.iter().map(|message| station.empties(key(message.tag)).load(Relaxed));
-        let open = self.open.iter().map(|open| (open.number, open.matched));
+        let open =
+            self.open.iter().map(|open| (open.number, open.tag, open.matched, open.complete, open.judged));
         let seen: (Vec<_>, Vec<_>, Vec<_>) = (states.collect(), empties.collect(), open.collect());
         let truth = (&self.messages, &self.logged, &self.spilled, self.receives);
         hasher.hash_one((truth, seen, self.inbox.describe()))

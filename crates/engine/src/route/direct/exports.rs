@@ -4,15 +4,16 @@
 //! device's memory is ever exported, and peers are told when an allocation is gone.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{mailbox, service};
 use cuda::Allocation;
-use node::{EXPORTS, Place};
+use node::{EXPORTS, Place, mailbox};
 
 /// Of the device's memory, one part in this many.
 const SHARE: u64 = 8;
@@ -33,17 +34,21 @@ struct Exports {
     closing: Vec<(usize, Range<u64>)>,
     free_slots: Vec<usize>,
     bytes: u64,
-    /// The round in which each allocation that is not exported was first sent from.
+    /// The run in which each allocation that is not exported was first sent from.
     sightings: FxHashMap<u64, u64>,
 }
 
 static TABLE: LazyLock<Mutex<Exports>> = LazyLock::new(Mutex::default);
 
+/// There has been a send since the last look.
+static SENT: AtomicBool = AtomicBool::new(false);
+static DORMANT: AtomicBool = AtomicBool::new(false);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Terms {
-    /// Mapping costs as much as a hundred launches, so wait until it is used again after this round.
+    /// Mapping costs as much as a hundred launches, so wait until it is used again after this run.
     IfReused {
-        round: u64,
+        run: u64,
     },
     IfAffordable,
     /// One of our own slabs, which are never freed.
@@ -61,6 +66,14 @@ pub fn slot(allocation: &Arc<Allocation>, peer: Place, terms: Terms) -> Option<u
         export.importers.push(peer);
     }
     Some(export.slot)
+}
+
+/// Whether it will never be exported.
+pub fn is_too_large(allocation: &Allocation) -> bool {
+    allocation
+        .gpu
+        .device()
+        .is_ok_and(|device| allocation.range.end - allocation.range.start > device.memory / SHARE)
 }
 
 /// Whether a peer still maps a freed allocation that had some of this one's addresses. The peer's driver would then
@@ -82,9 +95,28 @@ pub fn is_shadowed(allocation: &Allocation) -> bool {
     shadowed
 }
 
-/// Retires what the application has freed.
-pub fn retire_freed() {
+/// Nothing tells us that the application has freed an exported allocation, so the service thread looks for a while
+/// after each send.
+#[inline]
+pub fn note_send() {
+    if !SENT.load(Relaxed) {
+        SENT.store(true, SeqCst);
+        if DORMANT.swap(false, SeqCst) {
+            mailbox().own().ring_bell();
+        }
+    }
+}
+
+/// Retires what the application has freed. Given the last pause, returns the time until the next look: soon after a
+/// send, then less and less often, and in the end not at all.
+pub fn look_for_freed(pause: Option<Duration>) -> Option<Duration> {
+    const FIRST: Duration = Duration::from_millis(20);
+    const LAST: Duration = Duration::from_millis(700);
+    let sent = SENT.swap(false, SeqCst);
     TABLE.lock().retire_freed();
+    let pause = if sent { Some(FIRST) } else { pause.map(|pause| 2 * pause).filter(|pause| *pause < LAST) };
+    DORMANT.store(pause.is_none(), SeqCst);
+    pause.or(SENT.load(SeqCst).then_some(FIRST))
 }
 
 pub fn clear() {
@@ -93,11 +125,11 @@ pub fn clear() {
 
 impl Exports {
     fn add(&mut self, allocation: &Arc<Allocation>, terms: Terms) -> Option<()> {
-        if let Terms::IfReused { round } = terms {
+        if let Terms::IfReused { run } = terms {
             if self.sightings.len() >= MOST_SIGHTINGS {
                 self.sightings.clear();
             }
-            if *self.sightings.entry(allocation.id).or_insert(round) == round {
+            if *self.sightings.entry(allocation.id).or_insert(run) == run {
                 return None;
             }
         }
@@ -121,7 +153,7 @@ impl Exports {
             Export { allocation: allocation.clone(), slot, bytes, importers: Vec::new() },
         );
         self.bytes += bytes;
-        service::watch_exports();
+        note_send();
         Some(())
     }
 

@@ -1,7 +1,10 @@
 //! Says in an entry where its bytes are: a strided layout inside an exported allocation.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use layout::{Layout, Leaf};
-use node::Source;
+use node::{EXPORTS, Source};
 
 const HEADER: usize = 3;
 const MOST_DIMS: usize = (size_of::<Source>() / 8 - HEADER) / 2;
@@ -13,8 +16,10 @@ pub fn fits(layout: &Layout) -> bool {
 
 /// `offset` is that of the layout's first byte in the allocation.
 pub fn encode(export: usize, offset: u64, layout: &Layout) -> Source {
-    let mut words = Source::default();
-    words[..HEADER].copy_from_slice(&[export as u64, offset, layout.leaf().size()]);
+    static MADE: AtomicU64 = AtomicU64::new(1);
+    // The first word is never used again, so a receiver knows by it alone that an entry repeats.
+    let (name, mut words) = (MADE.fetch_add(1, Relaxed) * EXPORTS as u64 + export as u64, Source::default());
+    words[..HEADER].copy_from_slice(&[name, offset, layout.leaf().size()]);
     for (pair, dim) in words[HEADER..].chunks_exact_mut(2).zip(layout.dims()) {
         pair.copy_from_slice(&[dim.count, dim.stride as u64]);
     }
@@ -22,7 +27,7 @@ pub fn encode(export: usize, offset: u64, layout: &Layout) -> Source {
 }
 
 pub fn export(source: &Source) -> usize {
-    source[0] as usize
+    source[0] as usize % EXPORTS
 }
 
 /// The layout from the allocation's start. `None` unless it has `bytes` bytes, all within `limit`: the words

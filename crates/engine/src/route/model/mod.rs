@@ -16,11 +16,32 @@ pub use formats::way::Way;
 pub use shape::Shape;
 use shape::{Answers, LONGEST_BLOCK};
 
-use super::{Route, policy};
+use super::policy;
 use crate::topology;
 use formats::config::Preference;
+use formats::report::Via;
 use layout::{Layout, Leaf};
 use mpi::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// A kernel reads or writes pinned host memory.
+    OneShot,
+    /// A kernel works on the device, and a copy engine crosses to or from the host.
+    Staged,
+    /// The library gets device memory.
+    Device,
+}
+
+impl From<Route> for Via {
+    fn from(route: Route) -> Self {
+        match route {
+            Route::OneShot => Self::OneShot,
+            Route::Staged => Self::Staged,
+            Route::Device => Self::Device,
+        }
+    }
+}
 
 static MEASURED: OnceLock<Costs> = OnceLock::new();
 static FORCED: AtomicU8 = AtomicU8::new(Way::Auto as u8);

@@ -1,0 +1,311 @@
+//! All the state of sends, receives and requests, behind one lock, and the start and end of a slot's operation.
+//!
+//! The lock is held over the library's nonblocking calls, which keeps our order of events the library's. It is let go
+//! for whatever may wait: a blocking call, the GPU, or a long copy by the CPU.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use cuda::Gpu;
+use mpi::batch::Batch;
+use mpi::lock::{Guard, Lock};
+use mpi::message::Envelope;
+use mpi::{Call, Comm, Handler, Request, Result, quirks};
+use node::inbox::Inbox;
+use rustc_hash::FxHashMap;
+
+use super::exchange::Exchanges;
+use super::launches::{Launches, Stamp};
+use super::markers::Markers;
+use super::plan::Plan;
+use super::slot::{Id, Message, Naming, Owner, State, Work};
+use super::table::Table;
+use crate::route::direct::{Imports, Outbox};
+use crate::route::{Fence, Staging};
+
+/// Where requests are limited, past this many of ours the application holds the library's own.
+const MOST_NAMES: usize = 8192;
+
+/// Something that calls read without the lock, to learn that they have nothing to do here.
+pub struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline(always)]
+    pub fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: bool) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+/// Some request is ours.
+pub static TRACKING: Flag = Flag(AtomicBool::new(false));
+/// Some message has been in device memory.
+pub static RECORDING: Flag = Flag(AtomicBool::new(false));
+/// A run is open, or has left work that should be done before a call blocks.
+pub static UNSETTLED: Flag = Flag(AtomicBool::new(false));
+pub static HOLDING: Flag = Flag(AtomicBool::new(false));
+pub static ANY_FREED: Flag = Flag(AtomicBool::new(false));
+/// A ticket could match some receive.
+pub static EXPECTING: Flag = Flag(AtomicBool::new(false));
+/// MPI is ending: no more tickets are sent, and nothing is deferred.
+pub static CLOSED: Flag = Flag(AtomicBool::new(false));
+
+#[derive(Default)]
+pub struct Engine {
+    pub table: Table,
+    pub exchanges: Exchanges,
+    pub launches: Launches,
+    pub markers: Markers,
+    /// Operations under way, and persistent requests.
+    pub tracked: usize,
+    serials: u64,
+    /// A communicator that had a predefined error handler in this run.
+    pub quiet_comm: Option<(Comm, u64)>,
+
+    pub inbox: Inbox,
+    /// How many receives are in it.
+    pub in_inbox: usize,
+    pub outbox: Outbox,
+    /// The send of each of this rank's entries.
+    pub senders: Vec<Id>,
+    pub imports: Imports,
+    /// Reads peers' memory for receives into host memory.
+    pub default_gpu: Option<Arc<Gpu>>,
+
+    // What can move.
+    pub held: Held,
+    /// Direct sends that are waiting for their markers.
+    pub unready: Vec<Id>,
+    /// The batched receives that were posted, each with its run, and how many of them still are.
+    pub receives: (VecDeque<(u64, Id)>, usize),
+    /// Batched receives whose messages have come, and all else that has bytes to unpack.
+    pub arrived: Vec<Id>,
+    pub arrived_alone: VecDeque<Id>,
+    pub linger: Linger,
+    pub running: Vec<Running>,
+    pub freed: Freed,
+
+    /// The numbers of the completion calls under way, and how many there have been.
+    pub claims: (Vec<u64>, u64),
+    pub last_look: Option<Instant>,
+    /// Stands for our pending requests in an array that the library is given.
+    pub incomplete: Option<Request>,
+    pub spare: Spare,
+}
+
+/// Memory that is used again.
+#[derive(Default)]
+pub struct Spare {
+    pub batch: Batch,
+    pub stamps: Vec<Stamp>,
+    pub lists: Vec<Vec<Id>>,
+    pub members: Vec<(u32, Id)>,
+}
+
+/// Copies that have been submitted for some slots.
+pub struct Submitted {
+    pub fence: Fence,
+    /// Set if the launch is to be kept.
+    pub stamps: Option<Vec<Stamp>>,
+}
+
+/// Copies that any call may find done, and so may the service thread.
+pub struct Running {
+    pub copies: Submitted,
+    pub ids: Vec<Id>,
+    pub purpose: Purpose,
+}
+
+pub enum Purpose {
+    Unpack,
+    /// Reading a ticket's bytes to the host, for a receive that no kernel can read them into.
+    Fetch,
+    /// Packing direct sends into their slabs.
+    Offer,
+    Spill(Vec<Staging>),
+}
+
+/// Sends whose calls have returned, in order. The library has not been told of them.
+#[derive(Default)]
+pub struct Held {
+    pub unpacked: Vec<(Id, Call)>,
+    /// Earlier ones, whose pack has been submitted.
+    pub packing: Option<(Vec<(Id, Call)>, Result<Submitted>)>,
+    /// The GPU of those in device memory.
+    pub gpu: Option<Arc<Gpu>>,
+    /// Some go to ranks of this node.
+    pub on_node: bool,
+    /// How many threads are waiting to post them.
+    pub waiters: usize,
+}
+
+/// How long arrivals have waited for others to share their launch.
+#[derive(Default)]
+pub struct Linger {
+    /// Since when there have been so many, of which so many could be copied.
+    pub since: Option<(Instant, usize, usize)>,
+    /// How many launches in a row went without receives that their call did not need.
+    pub in_vain: u8,
+}
+
+/// Operations whose requests the application has freed.
+#[derive(Default)]
+pub struct Freed {
+    /// Those that we have to unpack, in order for each message's envelope. Any other is alone under its number.
+    pub staged: FxHashMap<std::result::Result<Envelope, u32>, VecDeque<Id>>,
+    pub others: VecDeque<Id>,
+}
+
+static ENGINE: LazyLock<Lock<Engine>> = LazyLock::new(|| Lock::new(Engine::default()));
+
+pub type Locked = Guard<'static, Engine>;
+
+#[inline(always)]
+pub fn lock() -> Locked {
+    ENGINE.lock()
+}
+
+impl Engine {
+    #[inline]
+    pub fn message(&mut self, plan: Plan, tag: c_int) -> Message {
+        Message::new(plan, self.serial(), tag)
+    }
+
+    pub fn serial(&mut self) -> u64 {
+        self.serials += 1;
+        self.serials
+    }
+
+    pub fn list(&mut self) -> Vec<Id> {
+        self.spare.lists.pop().unwrap_or_default()
+    }
+
+    pub fn recycle(&mut self, mut list: Vec<Id>) {
+        list.clear();
+        self.spare.lists.push(list);
+    }
+
+    /// A slot for one operation.
+    #[inline]
+    pub fn begin_new(&mut self, work: Work, handler: Handler) -> Id {
+        let id = self.table.insert(Owner::Nobody, work);
+        self.table[id].handler = Some(handler);
+        self.begin(id);
+        id
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, id: Id) {
+        let (run, slot) = (self.exchanges.run(), &mut self.table[id]);
+        (slot.state, slot.history.run, slot.history.uses) =
+            (State::Starting, run, slot.history.uses.wrapping_add(1));
+        self.track();
+    }
+
+    #[inline(always)]
+    pub fn track(&mut self) {
+        self.tracked += 1;
+        TRACKING.set(true);
+    }
+
+    #[inline(always)]
+    pub fn untrack(&mut self) {
+        self.tracked -= 1;
+        TRACKING.set(self.tracked > 0);
+    }
+
+    /// Ends an operation's use of its buffer and staging.
+    #[inline(always)]
+    pub fn done(&mut self, id: Id) {
+        let slot = &mut self.table[id];
+        let logged = std::mem::replace(&mut slot.state, State::Done) != State::Starting;
+        if let Work::Message(message) = &mut slot.work {
+            if let Some(reservation) = message.entry.take() {
+                self.outbox.release(reservation, logged);
+            }
+            if message.staging.is_some() && !message.keeps_staging {
+                self.exchanges.release_staging(message);
+            }
+            message.delay = None;
+        }
+    }
+}
+
+/// Gives a slot a request for the application to hold, unless its operation's own has to serve.
+#[inline(always)]
+pub fn name(engine: &mut Locked, id: Id) -> Result<()> {
+    let keeps =
+        engine.table[id].handle.is_some() || (engine.table.names >= MOST_NAMES && quirks::limits_requests());
+    if keeps { Ok(()) } else { always_name(engine, id).map(drop) }
+}
+
+pub fn always_name(engine: &mut Locked, id: Id) -> Result<Request> {
+    engine.table[id].handle.map(Ok).unwrap_or_else(|| {
+        let handle = engine.reentrant(Request::generalised)?;
+        engine.table.name(id, handle, Naming::Generalised);
+        Ok(handle)
+    })
+}
+
+/// Ends an operation that is done, or was never posted.
+#[inline(always)]
+pub fn finish(engine: &mut Locked, id: Id) {
+    let slot = &mut engine.table[id];
+    let plain =
+        slot.state == State::Done && slot.error.is_none() && !slot.freed && slot.naming != Naming::Inner;
+    if plain && slot.owner != Owner::Nobody && matches!(slot.work, Work::Message(_)) {
+        (slot.state, slot.internal) = (State::Inactive, false);
+        return engine.untrack();
+    }
+    finish_any(engine, id);
+}
+
+fn finish_any(engine: &mut Locked, id: Id) {
+    engine.done(id);
+    engine.untrack();
+    let slot = &mut engine.table[id];
+    (slot.state, slot.error, slot.internal, slot.abandoned) = (State::Inactive, None, false, false);
+    let (freed, handle) = (std::mem::take(&mut slot.freed), slot.handle);
+    // The library's persistent request is running the operation, so it could not be freed until now.
+    if slot.naming == Naming::Inner || (freed && slot.naming == Naming::Persistent) {
+        engine.table.unname(id);
+        let _ = engine.reentrant(|| handle.map(Request::free));
+    }
+    if engine.table[id].owner == Owner::Nobody {
+        remove(engine, id);
+    }
+}
+
+/// Vacates an inactive slot.
+pub fn remove(engine: &mut Locked, id: Id) {
+    let mut work = engine.table.remove(id);
+    if let Work::Message(message) = &mut work {
+        engine.exchanges.release_staging(message);
+    }
+    // It may free datatypes and communicators.
+    engine.reentrant(|| drop(work));
+}
+
+/// Whether an error on a communicator runs none of the application's code.
+#[inline]
+pub fn is_quiet(engine: &mut Locked, comm: Comm) -> bool {
+    let now = Some((comm, engine.exchanges.run()));
+    if engine.quiet_comm != now && engine.reentrant(|| comm.has_predefined_handler()) {
+        engine.quiet_comm = now;
+    }
+    engine.quiet_comm == now
+}
+
+/// Lets other threads in between two polls, and other processes too once nothing has happened for a while.
+pub fn pause(engine: &mut Locked, quiet: Duration) {
+    const SPIN: Duration = Duration::from_micros(50);
+    if quiet < SPIN { engine.bump() } else { engine.unlocked(std::thread::yield_now) }
+}

@@ -1,0 +1,161 @@
+//! A lock that can be held over a call into the library, which may call back: an error handler, a user's
+//! operator and the library's own file layer can all make MPI calls.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::RawMutex;
+use parking_lot::lock_api::{RawMutex as _, RawMutexFair};
+
+const NOBODY: usize = 0;
+
+pub struct Lock<T> {
+    mutex: RawMutex,
+    /// The thread that holds the mutex, while it is inside [`Guard::reentrant`] and has no newer guard.
+    open_to: AtomicUsize,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: only one guard at a time can reach the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+pub struct Guard<'a, T> {
+    lock: &'a Lock<T>,
+    nested: bool,
+    stays_on_its_thread: PhantomData<*mut T>,
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+impl<T> Lock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { mutex: RawMutex::INIT, open_to: AtomicUsize::new(NOBODY), value: UnsafeCell::new(value) }
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        let nested = !self.mutex.try_lock() && self.reenter_or_wait();
+        Guard { lock: self, nested, stays_on_its_thread: PhantomData }
+    }
+
+    #[cold]
+    fn reenter_or_wait(&self) -> bool {
+        let reenters = self.open_to.load(Relaxed) == this_thread();
+        if reenters {
+            self.open_to.store(NOBODY, Relaxed)
+        } else {
+            self.mutex.lock()
+        }
+        reenters
+    }
+}
+
+/// Runs when a closure ends, also by an error handler's exception.
+struct Afterwards<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Afterwards<F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// Whether an older guard of this thread is waiting for the library.
+    #[inline]
+    pub fn is_nested(&self) -> bool {
+        self.nested
+    }
+
+    /// Runs `call` with other threads kept out, but not this one.
+    #[inline(always)]
+    pub fn reentrant<R>(&mut self, call: impl FnOnce() -> R) -> R {
+        let (open_to, me) = (&self.lock.open_to, this_thread());
+        open_to.store(me, Relaxed);
+        let _close = Afterwards(|| match open_to.load(Relaxed) == me {
+            true => open_to.store(NOBODY, Relaxed),
+            // A newer guard has outlived the call, and would share the value with this one.
+            false => std::process::abort(),
+        });
+        call()
+    }
+
+    /// Runs `call`, which may block, with other threads let in. A nested guard has to keep them out.
+    #[inline]
+    pub fn unlocked<R>(&mut self, call: impl FnOnce() -> R) -> R {
+        if self.nested {
+            return self.reentrant(call);
+        }
+        // SAFETY: this guard holds the mutex, and can't be used until it does again.
+        unsafe { self.lock.mutex.unlock_fair() };
+        let _relock = Afterwards(|| self.lock.mutex.lock());
+        call()
+    }
+
+    /// Lets in any thread that is waiting.
+    #[inline]
+    pub fn bump(&mut self) {
+        if !self.nested {
+            // SAFETY: as in `unlocked`.
+            unsafe { self.lock.mutex.bump() };
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: any older guard is mutably borrowed by the call in which this one lives.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as in `deref`.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        match self.nested {
+            true => self.lock.open_to.store(this_thread(), Relaxed),
+            // SAFETY: this guard holds the mutex.
+            false => unsafe { self.lock.mutex.unlock() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_own_thread_comes_back_in() {
+        let lock = Lock::new(Vec::new());
+        std::thread::scope(|scope| {
+            let mut outer = lock.lock();
+            outer.reentrant(|| {
+                scope.spawn(|| lock.lock().push("another thread"));
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                let mut inner = lock.lock();
+                assert!(inner.is_nested());
+                inner.unlocked(|| lock.lock().push("innermost"));
+            });
+            outer.push("outer");
+        });
+        assert_eq!(*lock.lock(), ["innermost", "outer", "another thread"]);
+    }
+}
