@@ -99,9 +99,12 @@ fn launches(job: &Digest) -> Option<Finding> {
     let fix = if made("MPI_Send") + made("MPI_Sendrecv") + made("MPI_Wait") > made("MPI_Isend") / 2.0 {
         "Where a rank has several messages at once, post them all with `MPI_Irecv` and `MPI_Isend` and finish \
          them with one `MPI_Waitall`, so that they share a launch."
-    } else if job.event("bursts") == 0.0 && ordinary_buffers(job) > messages / 2.0 && made("MPI_Isend") > 0.0
+    } else if job.event("held_sends") == 0.0
+        && ordinary_buffers(job) > messages / 2.0
+        && made("MPI_Isend") > 0.0
     {
-        "Set `TEMPI_BURST=1`, or use `MPI_Startall` or a neighbour collective, so that sends share a launch."
+        "Sends share a launch once their exchange repeats, unless `TEMPI_NO_DEFER` is set or the communicator has an \
+         error handler of your own. With `MPI_Startall` or a neighbour collective they always do."
     } else {
         return None;
     };

@@ -75,7 +75,9 @@ impl Launch {
             (Some(job), _) if job.len() <= SINGLE_WORDS => {
                 (kernels.single, padded(job.iter().copied(), SINGLE_WORDS), None)
             }
-            (_, words) if batch.len() <= BATCH_WORDS => (kernels.batch, padded(words, BATCH_WORDS), None),
+            (_, words) if batch.word_count() <= BATCH_WORDS => {
+                (kernels.batch, padded(words, BATCH_WORDS), None)
+            }
             (_, words) => {
                 let table = upload(words.collect())?;
                 (kernels.table, vec![table.mapped], Some(table))

@@ -68,8 +68,7 @@ impl Batch {
         slots.chain(self.jobs.iter().copied())
     }
 
-    /// In words.
-    pub fn len(&self) -> usize {
+    pub fn word_count(&self) -> usize {
         self.slots.len() + self.jobs.len()
     }
 

@@ -6,8 +6,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -19,14 +19,6 @@ use crate::table::PMPI;
 use sealed::Attributed;
 
 const NO_KEY: i64 = i64::MIN;
-
-static FREED: AtomicU64 = AtomicU64::new(0);
-
-/// Changes whenever a handle with a value of ours is freed.
-#[inline]
-pub fn freed() -> u64 {
-    FREED.load(Acquire)
-}
 
 mod sealed {
     use super::*;
@@ -134,7 +126,6 @@ impl<H: Attributed, T: Send + Sync> Attribute<H, T> {
     }
 
     extern "C" fn on_delete(_: usize, _: c_int, slot: &'static Slot<H, T>, this: &Self) -> c_int {
-        FREED.fetch_add(1, Release);
         this.empty(slot);
         0
     }
@@ -164,9 +155,7 @@ impl<T: Send + Sync> Attribute<Comm, T> {
     /// the value.
     pub fn drop_after(&self, comm: Comm, free: impl FnOnce() -> Result<()>) -> Result<()> {
         let slot = self.slot(comm)?;
-        FREED.fetch_add(1, Release);
         free()?;
-        FREED.fetch_add(1, Release);
         slot.into_iter().for_each(|slot| self.empty(slot));
         Ok(())
     }

@@ -16,7 +16,7 @@ pub struct Batch {
     indices: Vec<c_int>,
     /// In the library's layout, which is no wider than ours.
     statuses: Vec<Status>,
-    completed: usize,
+    completed: c_int,
     /// The code of a test that failed. Success stands for those in the statuses.
     failure: Option<Code>,
 }
@@ -41,30 +41,34 @@ impl Batch {
 
     /// `MPI_Testsome`.
     pub fn test_some(&mut self) {
-        let mut count: c_int = 0;
         let (requests, indices) = (self.requests.as_mut_ptr().cast(), self.indices.as_mut_ptr());
         let statuses = Statuses::over(&mut self.statuses);
+        // What stands if an error handler throws.
+        self.failure = Some(Code::SUCCESS);
         // SAFETY: each array has room for `length` items.
-        let result = unsafe { PMPI.Testsome(self.length as c_int, requests, &mut count, indices, statuses) };
-        (self.completed, self.failure) = (count.max(0) as usize, result.err().map(|_| Code::SUCCESS));
+        if unsafe { PMPI.Testsome(self.length as c_int, requests, &mut self.completed, indices, statuses) }
+            .is_ok()
+        {
+            self.failure = None;
+        }
     }
 
     /// `MPI_Testany`.
     pub fn test_any(&mut self) {
-        let (mut index, mut flag) = (-1 as c_int, 0 as c_int);
+        let Some(index) = self.indices.first_mut() else { return };
         let (requests, status) = (self.requests.as_mut_ptr().cast(), Statuses::over(&mut self.statuses));
+        (*index, self.completed, self.failure) = (-1, 1, Some(Code(abi().err_other)));
         // SAFETY: there are `length` requests, and room for a status.
-        let result = unsafe { PMPI.Testany(self.length as c_int, requests, &mut index, &mut flag, status) };
-        self.indices.iter_mut().take(1).for_each(|first| *first = index);
-        (self.completed, self.failure) =
-            ((index >= 0).into(), result.err().map(|error| error.code("MPI_Testany")));
+        let result = unsafe { PMPI.Testany(self.length as c_int, requests, index, &mut 0, status) };
+        self.failure = result.err().map(|error| error.code("MPI_Testany"));
     }
 
     /// What the last test completed, each with its index.
     #[inline]
     pub fn completed(&self) -> impl Iterator<Item = (usize, Status, Result<()>)> {
         let size = abi().status.size;
-        self.indices[..self.completed].iter().enumerate().map(move |(place, index)| {
+        let indices = self.indices[..self.completed.max(0) as usize].iter().take_while(|index| **index >= 0);
+        indices.enumerate().map(move |(place, index)| {
             // SAFETY: a status of ours that starts at one of the library's ends inside the vector.
             let status = unsafe {
                 self.statuses.as_ptr().cast::<c_int>().add(place * size).cast::<Status>().read_unaligned()

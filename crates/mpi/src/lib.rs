@@ -12,8 +12,8 @@
 pub mod abi;
 mod argument;
 pub mod attribute;
-pub mod brief_lock;
 pub mod batch;
+pub mod brief_lock;
 pub mod collective;
 mod comm;
 pub mod datatype;

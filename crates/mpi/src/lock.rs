@@ -57,16 +57,6 @@ impl<T> Lock<T> {
     }
 }
 
-/// Runs when a closure ends, also by an error handler's exception.
-struct Afterwards<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Afterwards<F> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 impl<T> Guard<'_, T> {
     /// Whether an older guard of this thread is waiting for the library.
     #[inline]
@@ -79,7 +69,7 @@ impl<T> Guard<'_, T> {
     pub fn reentrant<R>(&mut self, call: impl FnOnce() -> R) -> R {
         let (open_to, me) = (&self.lock.open_to, this_thread());
         open_to.store(me, Relaxed);
-        let _close = Afterwards(|| match open_to.load(Relaxed) == me {
+        let _close = scopeguard::guard((), |()| match open_to.load(Relaxed) == me {
             true => open_to.store(NOBODY, Relaxed),
             // A newer guard has outlived the call, and would share the value with this one.
             false => std::process::abort(),
@@ -95,7 +85,7 @@ impl<T> Guard<'_, T> {
         }
         // SAFETY: this guard holds the mutex, and can't be used until it does again.
         unsafe { self.lock.mutex.unlock_fair() };
-        let _relock = Afterwards(|| self.lock.mutex.lock());
+        let _relock = scopeguard::guard((), |()| self.lock.mutex.lock());
         call()
     }
 

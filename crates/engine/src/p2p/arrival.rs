@@ -48,16 +48,22 @@ fn test_together(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
     let (mut batch, null) = (std::mem::take(&mut engine.spare.batch), abi().request_null);
     let inner = |slot: &Slot| slot.inner.filter(|_| slot.state == State::Posted).unwrap_or(null);
     batch.fill(ids.iter().map(|id| inner(&engine.table[*id])));
-    engine.reentrant(|| if quorum == Quorum::Any { batch.test_any() } else { batch.test_some() });
-    // All are noted before any is judged, since judging one may need the outcome of an earlier one.
-    let mut to_judge = engine.list();
-    let any = batch.completed().fold(false, |_, (index, status, result)| {
-        to_judge.extend(note(engine, ids[index], status, result).then_some(ids[index]));
-        true
+    let mut any = false;
+    // This runs even if an error handler throws, since the library has freed those requests.
+    let mut testing = scopeguard::guard((engine, batch), |(engine, batch)| {
+        // All are noted before any is judged, since judging one may need the outcome of an earlier one.
+        let mut to_judge = engine.list();
+        for (index, status, result) in batch.completed() {
+            to_judge.extend(note(engine, ids[index], status, result).then_some(ids[index]));
+            any = true;
+        }
+        engine.spare.batch = batch;
+        to_judge.iter().for_each(|id| judge(engine, *id));
+        engine.recycle(to_judge);
     });
-    engine.spare.batch = batch;
-    to_judge.iter().for_each(|id| judge(engine, *id));
-    engine.recycle(to_judge);
+    let (engine, batch) = &mut *testing;
+    engine.reentrant(|| if quorum == Quorum::Any { batch.test_any() } else { batch.test_some() });
+    drop(testing);
     any
 }
 
@@ -74,11 +80,17 @@ fn ask(engine: &mut Locked, id: Id) -> bool {
     let Some(mut inner) = engine.table[id].inner.take_if(|_| state == State::Posted) else {
         return !matches!(state, State::Starting | State::Posted);
     };
-    let tested = engine.reentrant(|| match naming {
+    let mut testing = scopeguard::guard(engine, |engine| {
+        // An error handler has thrown.
+        note(engine, id, Status::unset(), Err(Error::Raised(Code(abi().err_other))));
+        judge(engine, id);
+    });
+    let tested = testing.reentrant(|| match naming {
         Naming::Inner => inner.peek(),
         _ if internal => world_handler::suspended(|| (inner.test(), None)).0,
         _ => inner.test(),
     });
+    let engine = scopeguard::ScopeGuard::into_inner(testing);
     engine.table[id].inner = Some(inner);
     tested.map(|(status, result)| note(engine, id, status, result)).is_some()
 }

@@ -58,7 +58,7 @@ pub fn see_through(
     if inner.table[id].repeats() {
         inner.exchanges.follow(&mut inner.table, id);
     }
-    start_blocking(&mut engine, id, call, target).inspect_err(|_| state::finish(&mut engine, id))?;
+    state::start_or_finish(&mut engine, id, |engine| start_blocking(engine, id, call, target))?;
     wait::until_done(engine, id, status)
 }
 

@@ -59,7 +59,8 @@ impl Completion<'_> {
         let test = if waits { self.quorum.call(Manner::Test) } else { self.call };
         let mut moved = false;
         loop {
-            let satisfied = wait.is_satisfied() || {
+            // A call for some must not go on reporting the same ones while the others stand still.
+            let satisfied = (self.quorum != Quorum::Some && wait.is_satisfied()) || {
                 moved = progress::advance(&mut wait.engine, &mut wait.focus);
                 wait.is_satisfied()
             };

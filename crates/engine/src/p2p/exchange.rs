@@ -13,11 +13,11 @@ use mpi::{Address, Comm, Datatype, Rank};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Operation, Plan, Role, Routes};
-use super::slot::{Id, Message, Owner, State, Work};
+use super::slot::{History, Id, Message, Owner, State, Work};
 use super::table::Table;
 use crate::datatype;
 
-const MOST_STEPS: usize = 6144;
+const MOST_STEPS: usize = 7 << 10;
 /// Of the lists that the steps' layouts keep alive.
 const MOST_LIST_BYTES: Bytes = 16 << 20;
 const MOST_KEPT_STAGING: Bytes = 64 << 20;
@@ -78,6 +78,8 @@ pub struct Exchanges {
     by_key: FxHashMap<(Key, u64, u32), Id>,
     list_bytes: Bytes,
     kept_staging: Bytes,
+    /// The slots that may be keeping staging, and how many of those have been looked at.
+    keepers: (Vec<Id>, usize),
     /// Where the search for steps to forget goes on.
     hand: usize,
     /// The latest call, of this run or an earlier one.
@@ -204,10 +206,11 @@ impl Exchanges {
     }
 
     /// Lets a message that repeats keep its staging, while there is room.
-    pub fn keep_staging(&mut self, message: &mut Message) {
+    pub fn keep_staging(&mut self, id: Id, message: &mut Message) {
         if self.kept_staging + message.plan.bytes <= MOST_KEPT_STAGING.min(config::get().slab_limit / 4) {
             self.kept_staging += message.plan.bytes;
             message.keeps_staging = true;
+            self.keepers.0.push(id);
         }
     }
 
@@ -222,12 +225,23 @@ impl Exchanges {
     /// Returns whether any was kept.
     pub fn release_idle_staging(&mut self, table: &mut Table) -> bool {
         let before = self.kept_staging;
-        for id in table.ids().take_while(|_| before > 0) {
-            if let (State::Inactive, Work::Message(message)) = (table[id].state, &mut table[id].work) {
+        self.release_staging_if(table, |_, _| true);
+        self.kept_staging < before
+    }
+
+    fn release_staging_if(&mut self, table: &mut Table, condition: impl Fn(&History, u64) -> bool) {
+        let mut keepers = std::mem::take(&mut self.keepers.0);
+        keepers.sort_unstable();
+        keepers.dedup();
+        keepers.retain(|id| {
+            let slot = &mut table[*id];
+            let Work::Message(message) = &mut slot.work else { return false };
+            if slot.state == State::Inactive && condition(&slot.history, self.run()) {
                 self.release_staging(message);
             }
-        }
-        self.kept_staging < before
+            message.keeps_staging
+        });
+        (self.keepers.1, self.keepers.0) = (keepers.len(), keepers);
     }
 
     /// Notes that a step has come after the last one.
@@ -273,6 +287,10 @@ impl Exchanges {
             *trust = if deferred || *trust < 0 { REPEATS - REPEATS_AFTER_A_MISS } else { 0 };
         }
         self.ended += 1;
+        // So that exchanges which come and go use the same memory, a new one displaces those that are overdue.
+        if self.keepers.0.len() > self.keepers.1 {
+            self.release_staging_if(table, |history, run| run - history.run > 2 * history.period + 1);
+        }
         self.age(table, false);
     }
 }

@@ -12,8 +12,8 @@ use super::state::{self, Locked};
 use super::{persistent, staged, start, wait};
 
 /// Begins a part, which is ours whatever memory it is in.
-pub(super) fn begin_part(operation: &Operation) -> Result<Id> {
-    let Some((mut engine, id, _)) = start::acquire(operation, false)? else {
+pub(super) fn begin_part(operation: &Operation, blocking: bool) -> Result<Id> {
+    let Some((mut engine, id, _)) = start::acquire(operation, blocking)? else {
         return begin_on_host(operation);
     };
     let engine = &mut *engine;
@@ -56,7 +56,7 @@ pub(super) fn name((mut engine, id): (Locked, Id)) -> Result<Request> {
 /// The members travel on a private communicator whose errors are returned, and those are raised on `comm`.
 fn start_members(members: &[Operation], comm: Comm) -> Result<(Locked, Id)> {
     let mut parts = Vec::with_capacity(members.len());
-    let begun = members.iter().try_for_each(|member| begin_part(member).map(|id| parts.push(id)));
+    let begun = members.iter().try_for_each(|member| begin_part(member, false).map(|id| parts.push(id)));
     start_parts(parts, begun, comm, true, false).map_err(Error::unraised)
 }
 

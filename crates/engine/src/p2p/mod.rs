@@ -164,7 +164,7 @@ pub fn finalise() -> usize {
     let mut engine = std::mem::take(&mut *state::lock());
     [&TRACKING, &ANY_FREED, &state::UNSETTLED, &state::EXPECTING].iter().for_each(|flag| flag.set(false));
     let is_pending = |slot: &slot::Slot| match &slot.work {
-        _ if slot.state == State::Inactive => false,
+        _ if matches!(slot.state, State::Inactive | State::Starting) => false,
         // A freed send may end inside `MPI_Finalize`.
         Work::Message(message) => message.plan.buffer.gpu().is_some() && !(slot.freed && slot.is_send()),
         work => matches!(work, Work::Staged(_)),

@@ -52,7 +52,7 @@ fn reserve_anew(engine: &mut Engine, id: Id, peer: Place, synchronous: bool) -> 
     };
     exchanges.release_staging(message);
     if slab.is_some() && offer.lasts && repeats {
-        exchanges.keep_staging(message);
+        exchanges.keep_staging(id, message);
     }
     (message.entry, message.offer, message.staging) = (Some(reservation), Some(Box::new(offer)), slab);
     true

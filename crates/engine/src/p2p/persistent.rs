@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use mpi::message::{self as library, Target};
 use mpi::request::Requests;
-use mpi::{Call, Class, Data, Error, Out, Request, Result};
+use mpi::{Address, Call, Class, Data, Error, Out, Request, Result};
 
 use super::plan::{Operation, Plan};
 use super::slot::{Id, State, Work};
@@ -17,7 +17,9 @@ use crate::datatype;
 use crate::route::Buffer;
 
 pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result<()> {
-    let (data, target) = (operation.data, Target::Envelope(operation.envelope));
+    // Even with nothing to move, a library may look at what memory it is given.
+    let address = if operation.data.count == 0 { Address(0) } else { operation.data.address };
+    let (data, target) = (Data { address, ..operation.data }, Target::Envelope(operation.envelope));
     let (plan, channel) = match Plan::resolve(operation, false)? {
         _ if request.is_null() => (None, None),
         None => (None, operation.host_channel()?),
@@ -107,7 +109,7 @@ fn renew(engine: &mut Engine, id: Id) -> Result<()> {
 fn start_one(engine: &mut Locked, id: Id) -> Result<()> {
     begin(engine, id)?;
     let call = engine.table[id].message().plan.role.nonblocking_call();
-    start::step(engine, id, &call, true).inspect_err(|_| state::finish(engine, id))
+    state::start_or_finish(engine, id, |engine| start::step(engine, id, &call, true))
 }
 
 /// Packs for all the requests in one launch, then starts them in array order.

@@ -72,7 +72,7 @@ fn stage_anew(Engine { table, exchanges, .. }: &mut Engine, id: Id) -> Result<Wi
     }
     let message = table[id].message_mut();
     if repeats && is_as_asked(&staging) {
-        exchanges.keep_staging(message);
+        exchanges.keep_staging(id, message);
     }
     message.staging = Some(staging);
     Ok(Wire::Staging)

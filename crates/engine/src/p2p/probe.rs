@@ -114,11 +114,14 @@ fn begin(data: Data, matched: Out<mpi::Message>) -> Result<Option<(Locked, Id, b
 
 pub fn receive(call: &Call, data: Data, matched: Out<mpi::Message>, status: Statuses) -> Result<()> {
     let target = Target::Matched(matched);
+    // The handle is gone once the message has been received.
+    let comm = comm_of(matched);
     match (!status.is_invalid()).then(|| begin(data, matched)).transpose()?.flatten() {
         Some((engine, id, true)) => wait::until_done(engine, id, status),
         Some((engine, id, false)) => blocking::see_through(engine, id, call, Some(target), status),
         None => library::post(call, data, target, status),
     }
+    .map_err(|error| mpi::Error::Raised(error.raise(call.name(), comm)))
 }
 
 pub fn start(call: &Call, data: Data, matched: Out<mpi::Message>, request: Out<Request>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A send and a receive in one call (MPI 4.1, sections 3.10 and 3.7.2).
 
 use mpi::message::{self as library, Envelope, Mode, Target};
-use mpi::{Call, Data, Out, PMPI, Request, Result, Statuses};
+use mpi::{Address, Call, Data, Out, PMPI, Request, Result, Statuses};
 
 use super::channel::Channel;
 use super::plan::{Operation, Plan, Role, Routes};
@@ -61,31 +61,21 @@ impl Sendrecv {
 
     fn join(self, blocks: bool) -> Result<(Locked, Id)> {
         let (comm, mut parts) = (self.to.comm, Vec::with_capacity(2));
-        let mut begin = || {
-            parts.push(group::begin_part(&self.receive())?);
-            let replaced = self.incoming.is_none() && !self.to.is_void();
-            parts.push(
-                match replaced.then(|| Buffer::anywhere(self.outgoing, comm)).transpose()?.flatten() {
-                    // The send has to outlive its buffer.
-                    Some(buffer) => {
-                        let send = Operation { routes: Routes::ThroughHost, ..self.send() };
-                        let plan = Plan::new(&send, buffer)?;
-                        start::begin(&mut state::lock(), &send, plan)
-                    }
-                    None => group::begin_part(&self.send())?,
-                },
-            );
-            // The receive can't be taken back, so the library checks the send's arguments first.
-            let checked =
-                state::lock().table[parts[1]].message().plan.as_it_is.as_ref().map(|host| host.data);
-            library::start(
-                &PMPI.Send_init.call(),
-                checked.unwrap_or(Data::bytes(0, 0)),
-                Target::Envelope(self.to),
-            )?
-            .free()
+        // The receive can't be taken back, so the library checks the send's arguments first, but for its memory.
+        let checked = Data { count: self.outgoing.count.min(0), address: Address(0), ..self.outgoing };
+        library::start(&PMPI.Send_init.call(), checked, Target::Envelope(self.to))?.free()?;
+        // The send has to outlive its buffer.
+        let replaced = self.incoming.is_none() && !self.to.is_void();
+        let copy = replaced.then(|| Buffer::anywhere(self.outgoing, comm)).transpose()?.flatten();
+        let send = Operation { routes: Routes::ThroughHost, ..self.send() };
+        let begin_send = || match copy {
+            Some(buffer) => {
+                Plan::new(&send, buffer).map(|plan| start::begin(&mut state::lock(), &send, plan))
+            }
+            None => group::begin_part(&self.send(), blocks),
         };
-        let begun = begin();
+        let begun = group::begin_part(&self.receive(), blocks).map(|receive| parts.push(receive));
+        let begun = begun.and_then(|()| begin_send()).map(|send| parts.push(send));
         group::start_parts(parts, begun, comm, false, blocks)
     }
 }

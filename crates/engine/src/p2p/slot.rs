@@ -101,7 +101,16 @@ pub struct History {
     pub trust: i16,
     /// A bit for each time that was measured, the latest lowest: whether the program paused after it.
     pub pauses: u8,
+    /// The run of its last use, and how many runs that came after the one before.
     pub run: u64,
+    pub period: u64,
+}
+
+impl History {
+    #[inline(always)]
+    pub fn note_use(&mut self, run: u64) {
+        (self.uses, self.period, self.run) = (self.uses.wrapping_add(1), run - self.run, run);
+    }
 }
 
 #[derive(Default)]

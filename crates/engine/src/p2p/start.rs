@@ -87,7 +87,7 @@ pub fn begin(engine: &mut Engine, operation: &Operation, plan: Plan) -> Id {
 /// because nothing may fail once the operation is posted.
 #[inline(always)]
 pub fn named(engine: &mut Locked, id: Id, start: impl FnOnce(&mut Locked) -> Result<()>) -> Result<Request> {
-    state::name(engine, id).and_then(|()| start(engine)).inspect_err(|_| state::finish(engine, id))?;
+    state::start_or_finish(engine, id, |engine| state::name(engine, id).and_then(|()| start(engine)))?;
     engine.table[id].handle.map_or_else(|| name_past_the_cap(engine, id), Ok)
 }
 

@@ -204,9 +204,9 @@ impl Engine {
 
     #[inline(always)]
     pub fn begin(&mut self, id: Id) {
-        let (run, slot) = (self.exchanges.run(), &mut self.table[id]);
-        (slot.state, slot.history.run, slot.history.uses) =
-            (State::Starting, run, slot.history.uses.wrapping_add(1));
+        let slot = &mut self.table[id];
+        (slot.state, slot.claim) = (State::Starting, 0);
+        slot.history.note_use(self.exchanges.run());
         self.track();
     }
 
@@ -253,6 +253,17 @@ pub fn always_name(engine: &mut Locked, id: Id) -> Result<Request> {
         engine.table.name(id, handle, Naming::Generalised);
         Ok(handle)
     })
+}
+
+/// Runs `start` on a slot that has begun, and ends that if it fails or an error handler throws.
+#[inline(always)]
+pub fn start_or_finish(
+    engine: &mut Locked,
+    id: Id,
+    start: impl FnOnce(&mut Locked) -> Result<()>,
+) -> Result<()> {
+    let mut engine = scopeguard::guard(engine, |engine| finish(engine, id));
+    start(&mut engine).map(|()| _ = scopeguard::ScopeGuard::into_inner(engine))
 }
 
 /// Ends an operation that is done, or was never posted.

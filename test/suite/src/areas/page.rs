@@ -134,7 +134,7 @@ fn each_symptom_gets_its_advice_and_no_other() -> Result<()> {
         (json!({}), &[][..], "Nothing in this report calls for a change"),
         (json!({"/total/spills": 250}), &["spills"], "25% of the direct sends"),
         (json!({"/total/pageable_allocations": 1}), &["staging_past_the_cap"], "TEMPI_SLAB_LIMIT"),
-        (json!({"/total/kernel_launches": 5200}), &["launches"], "TEMPI_BURST"),
+        (json!({"/total/kernel_launches": 5200}), &["launches"], "MPI_Startall"),
         (blocking, &["launches"], "MPI_Waitall"),
         (json!({"/total/types_decoded": 9000}), &["types_decoded"], "9,000 were decoded"),
         (json!({"/ranks": ranks(2, 45.0)}), &["crossing_nodes"], "100% of the bytes between ranks"),
