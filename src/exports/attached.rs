@@ -38,6 +38,6 @@ fn detach<T: Copy + Default + Into<i64>>(call: &Entered, buf: Out<i64>, size: Ou
     // Standing in for a large-count call, the library writes only the lower half.
     size.set(T::default());
     call.forward()?;
-    buf.get().into_iter().for_each(|address| buf.set(attached::detached(Address(address as u64)).0 as i64));
+    buf.get().into_iter().for_each(|address| buf.set(attached::detached(address as u64) as i64));
     Ok(())
 }

@@ -37,5 +37,6 @@ export!([Comm_iagree] as "MPIX_" (comm: Comm, flag: Out<c_int>, request: Out<Req
 });
 
 fn address(pointer: impl Argument) -> Address {
-    Address(pointer.word() as u64)
+    // SAFETY: it is to the one int that the call reduces, or is `MPI_IN_PLACE`.
+    unsafe { Address::new(pointer.word() as u64) }
 }

@@ -39,7 +39,7 @@ fn on_session(call: &Entered, session: Address) -> Result<()> {
         }
         let code = error.code(call.name());
         // SAFETY: the call takes a session, which is the application's, and a code.
-        unsafe { CALL_HANDLER.call().bypass([session.0 as usize, code.0 as usize]) };
+        unsafe { CALL_HANDLER.call().bypass([session.addr() as usize, code.0 as usize]) };
         Error::Raised(code)
     })
 }

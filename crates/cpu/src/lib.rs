@@ -12,6 +12,7 @@ mod squares;
 #[cfg(test)]
 mod tests;
 
+use address::Region;
 use blocks::At;
 use distance::Distance;
 pub use distance::outgrows_caches;
@@ -19,8 +20,7 @@ use layout::{Bytes, Layout, Transfer, View};
 use loops::{BEST, InstructionSet};
 pub use memory::{HostMemory, is_cheap_to_stage, is_readable, release_spare};
 
-/// Runs a transfer on the calling thread, touching no byte outside it. Its views describe buffers that the
-/// application has lent us, or our own staging.
+/// Runs a transfer on the calling thread, touching no byte outside it. See [`address`] for what is checked.
 #[inline(always)]
 pub fn copy(transfer: Transfer) {
     copy_with(&BEST, Distance::of, transfer);
@@ -29,6 +29,7 @@ pub fn copy(transfer: Transfer) {
 #[inline(always)]
 fn copy_with(set: &InstructionSet, distance: impl Fn(&Layout, Bytes) -> Distance, transfer: Transfer) {
     let Transfer { from, to, bytes } = transfer;
+    transfer.check();
     let (loops, scattered, packed) = match (from.as_contiguous(), to.as_contiguous()) {
         _ if bytes == 0 => return,
         (_, Some(packed)) => (&set.pack, from, packed),
@@ -36,8 +37,11 @@ fn copy_with(set: &InstructionSet, distance: impl Fn(&Layout, Bytes) -> Distance
         (None, None) => return copy_in_steps(from, to, bytes),
     };
     let View { layout, skip, .. } = scattered;
-    let at = At { scattered: scattered.origin() as *mut u8, packed: packed.wrapping_sub(skip) as *mut u8 };
-    // SAFETY: both sides are live buffers, which MPI forbids to overlap, and `set` is an available one.
+    let at = At {
+        scattered: scattered.origin().addr() as *mut u8,
+        packed: packed.addr().wrapping_sub(skip) as *mut u8,
+    };
+    // SAFETY: each side has been checked or is the application's, and `set` is an available one.
     unsafe { engine::run(loops, distance(layout, bytes), layout, at, skip as usize, (skip + bytes) as usize) }
 }
 
@@ -45,7 +49,9 @@ fn copy_with(set: &InstructionSet, distance: impl Fn(&Layout, Bytes) -> Distance
 #[inline(never)]
 fn copy_in_steps(from: View, to: View, bytes: u64) {
     let mut between = vec![0u8; bytes.min(256 << 10) as usize];
-    let packed = View::contiguous(between.as_mut_ptr().expose_provenance() as u64);
+    let start = between.as_mut_ptr().expose_provenance() as u64;
+    // SAFETY: only this function uses the vector, and through this alone.
+    let packed = View::contiguous(unsafe { Region::new(start, between.len() as u64) });
     for done in (0..bytes).step_by(between.len()) {
         let bytes = (bytes - done).min(between.len() as u64);
         copy(Transfer { from: from.skipping(done), to: packed, bytes });

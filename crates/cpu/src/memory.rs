@@ -1,6 +1,7 @@
 use std::io;
 use std::sync::LazyLock;
 
+use address::Region;
 use parking_lot::Mutex;
 
 const HUGE_PAGE: u64 = 2 << 20;
@@ -46,7 +47,7 @@ impl HostMemory {
 
     /// Memory that will all be used. Huge pages make it quicker to pin, and for a peer to read.
     pub fn in_huge_pages(bytes: u64) -> io::Result<Self> {
-        let mut memory = Self::map(bytes + HUGE_PAGE)?;
+        let mut memory = Self::map(bytes.saturating_add(HUGE_PAGE))?;
         (memory.address, memory.bytes) = (memory.address.next_multiple_of(HUGE_PAGE), bytes);
         memory.will_fill();
         Ok(memory)
@@ -75,8 +76,10 @@ impl HostMemory {
         Self { address: mapping.0, bytes: mapping.1, mapping: Some(mapping), reusable: false }
     }
 
-    pub fn address(&self) -> u64 {
-        self.address
+    #[inline]
+    pub fn region(&self) -> Region<'_> {
+        // SAFETY: the range is ours, and `bytes` can't be called while this is borrowed.
+        unsafe { Region::new(self.address, self.bytes) }
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {

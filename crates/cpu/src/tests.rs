@@ -1,11 +1,14 @@
 //! Compares each instruction set's loops with a plain walk of the layout.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::distance::Distance;
 use super::loops::available;
-use super::{copy_with, with_bytes};
+use super::{HostMemory, copy, copy_with};
+use address::Region;
 use layout::{Builder, Layout, Transfer, View};
 
 const PAGE: u64 = 64 << 10;
@@ -37,12 +40,20 @@ impl Guarded {
             all
         };
         let start = first + PAGE + if at_end { inner - bytes } else { 0 };
-        with_bytes(start, bytes, |bytes| fastrand::Rng::with_seed(seed).fill(bytes));
+        // SAFETY: those bytes have just been opened.
+        fastrand::Rng::with_seed(seed)
+            .fill(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, bytes as usize) });
         Self { mapping: (first, inner + 2 * PAGE), start, bytes }
     }
 
     fn contents(&self) -> Vec<u8> {
-        with_bytes(self.start, self.bytes, |bytes| bytes.to_vec())
+        // SAFETY: the bytes are ours, and no copy is running.
+        unsafe { std::slice::from_raw_parts(self.start as *const u8, self.bytes as usize) }.to_vec()
+    }
+
+    fn region(&self) -> Region<'_> {
+        // SAFETY: the bytes are ours.
+        unsafe { Region::new(self.start, self.bytes) }
     }
 }
 
@@ -151,7 +162,7 @@ proptest! {
         let (skip, end) = cut.map_or((0, size), |(a, b)| (size * a.min(b) / 100, size * a.max(b) / 100));
         for (set, packs) in available().iter().flat_map(|set| [(set, true), (set, false)]) {
             let (scattered, packed) = (Guarded::new(width(&layout) as u64, at_end, 1), Guarded::new(end - skip, at_end, 2));
-            let view = View { layout: &layout, address: scattered.start.wrapping_sub(span.start as u64), skip };
+            let view = View { layout: &layout, address: scattered.region().offset(-span.start), skip };
             let (mut expected_scattered, mut expected_packed, mut position) = (scattered.contents(), packed.contents(), 0);
             view.for_each_block(end - skip, &mut |at, bytes| {
                 let block = &mut expected_scattered[(at - scattered.start) as usize..][..bytes as usize];
@@ -159,7 +170,7 @@ proptest! {
                 if packs { place.copy_from_slice(block) } else { block.copy_from_slice(place) }
                 position += bytes as usize;
             });
-            let transfer = Transfer { from: view, to: View::contiguous(packed.start), bytes: end - skip };
+            let transfer = Transfer { from: view, to: View::contiguous(packed.region()), bytes: end - skip };
             copy_with(set, |_, _| distance, if packs { transfer } else { transfer.reversed() });
             prop_assert!(packed.contents() == expected_packed, "{}: packed bytes differ", set.name);
             prop_assert!(scattered.contents() == expected_scattered, "{}: scattered bytes differ", set.name);
@@ -185,6 +196,24 @@ fn neither_side_need_be_contiguous() {
     (0..3000).for_each(|position| {
         expected[position / 2 * 5 + position % 2] = source[position / 3 * 6 + position % 3]
     });
-    super::copy(Transfer { from: view(&threes, from.start), to: view(&twos, to.start), bytes: 3000 });
+    copy(Transfer { from: view(&threes, from.region()), to: view(&twos, to.region()), bytes: 3000 });
     assert_eq!(to.contents(), expected);
+}
+
+#[test]
+fn a_copy_that_would_leave_our_memory_panics() {
+    let [scattered, packed] = [100, 20].map(|bytes| HostMemory::new(bytes).unwrap());
+    let runs = |layout: Layout, skip, bytes| {
+        let from = View { layout: &layout, address: scattered.region(), skip };
+        let pack = Transfer { from, to: View::contiguous(packed.region()), bytes };
+        [pack, pack.reversed()].map(|transfer| catch_unwind(AssertUnwindSafe(|| copy(transfer))).is_ok())
+    };
+    let rows = |count, stride| Layout::block(4).repeated(count, stride);
+    assert_eq!(runs(rows(5, 24), 0, 20), [true; 2]);
+    assert_eq!(runs(rows(5, 25), 0, 20), [false; 2], "past the end");
+    assert_eq!(runs(rows(5, -8), 0, 20), [false; 2], "before the start");
+    assert_eq!(runs(rows(5, 24), 4, 20), [false; 2], "past the layout");
+    assert_eq!(runs(rows(6, 8), 0, 21), [false; 2], "past the packed bytes");
+    assert_eq!(runs(rows(5, 1 << 62), 0, 20), [false; 2], "round the address space");
+    assert!(HostMemory::in_huge_pages(u64::MAX).is_err());
 }

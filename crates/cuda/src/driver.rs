@@ -79,7 +79,7 @@ macro_rules! driver_calls {
             _library: libloading::Library,
         }
 
-        #[allow(non_snake_case, clippy::too_many_arguments)]
+        #[allow(non_snake_case, dead_code, clippy::too_many_arguments)]
         impl $table {
             #[cfg(test)]
             pub const SIGNATURES: &[(&str, &[&str])] = &[
@@ -123,7 +123,7 @@ pub(crate) use driver_calls;
 
 impl Failure {
     #[cold]
-    pub fn new(
+    pub(crate) fn new(
         call: &'static str,
         status: Status,
         error_name: unsafe extern "C" fn(Status, *mut *const c_char) -> Status,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use address::Region;
+
 use super::driver::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUipcMemHandle, CUuuid};
 use super::pointer::{buffer_id, range_at};
 use super::{Allocation, Gpu, Result, cuda};
@@ -54,7 +56,7 @@ impl Allocation {
     pub fn export(&self) -> Result<IpcHandle> {
         let (_entered, mut handle) = (self.gpu.context.enter()?, CUipcMemHandle([0; 8]));
         // SAFETY: only writes `handle`.
-        unsafe { cuda().cuIpcGetMemHandle(&mut handle, self.range.start) }?;
+        unsafe { cuda().cuIpcGetMemHandle(&mut handle, self.range().start) }?;
         Ok(handle.0)
     }
 
@@ -66,16 +68,28 @@ impl Allocation {
 
     /// Whether its owner has freed it.
     pub fn is_gone(&self) -> bool {
-        buffer_id(cuda(), self.range.start).is_ok_and(|id| id != self.id)
+        buffer_id(cuda(), self.range().start).is_ok_and(|id| id != self.id)
     }
 }
 
 /// A mapping, which keeps the owner's memory allocated. Dropping it waits for running kernels.
-pub struct Import(pub Arc<Allocation>);
+pub struct Import(Arc<Allocation>);
+
+impl Import {
+    pub fn allocation(&self) -> &Arc<Allocation> {
+        &self.0
+    }
+
+    pub fn region(&self) -> Region<'_> {
+        let range = self.0.range();
+        // SAFETY: the driver says that this is mapped, and it stays so until `drop`.
+        unsafe { Region::new(range.start, range.end - range.start) }
+    }
+}
 
 impl Drop for Import {
     fn drop(&mut self) {
         // SAFETY: whoever reads through the mapping holds on to it.
-        self.0.gpu.context.release(|| unsafe { cuda().cuIpcCloseMemHandle(self.0.range.start) });
+        self.0.gpu.context.release(|| unsafe { cuda().cuIpcCloseMemHandle(self.0.range().start) });
     }
 }

@@ -80,7 +80,7 @@ impl Launch {
             }
             (_, words) => {
                 let table = upload(words.collect())?;
-                (kernels.table, vec![table.mapped], Some(table))
+                (kernels.table, vec![table.mapped().addr()], Some(table))
             }
         };
         let blocks = batch.blocks() as u32;

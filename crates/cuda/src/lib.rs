@@ -1,10 +1,10 @@
 //! The CUDA side: what kind of memory a pointer is, staging slabs, and running batches of copies.
 //!
 //! In the library only `inventory` initialises the driver, when `tempi.h` asks, and a context is touched only after the
-//! application has shown us memory that belongs to it. Addresses are taken on trust, as in `mpi`.
+//! application has shown us memory that belongs to it. [`address`] says what is taken on trust.
 
 mod context;
-pub mod driver;
+mod driver;
 pub mod inventory;
 mod ipc;
 mod launch;
@@ -24,7 +24,8 @@ use parking_lot::{Mutex, RwLock};
 
 use context::Context;
 pub use context::{GpuId, was_used};
-use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver, Failure};
+use driver::{CUDA_ERROR_OUT_OF_MEMORY, Driver};
+pub use driver::{DevicePointer, Failure};
 use formats::config;
 pub use ipc::Import;
 use launch::Kernels;

@@ -15,7 +15,7 @@ use super::{DRIVER, Gpu, Result};
 pub struct Allocation {
     /// Whose kernels can reach it.
     pub gpu: Arc<Gpu>,
-    pub range: Range<u64>,
+    range: Range<u64>,
     /// No other allocation in the process has had this number.
     pub id: u64,
     /// From `cuMemAlloc`. CUDA-aware libraries often fail on pool, VMM and managed memory.
@@ -29,6 +29,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    #[inline]
+    pub fn range(&self) -> &Range<u64> {
+        &self.range
+    }
+
     /// A mapping of another process's.
     pub(super) fn foreign(gpu: Arc<Gpu>, range: Range<u64>) -> Self {
         Self {

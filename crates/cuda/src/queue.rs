@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use address::Region;
 use formats::config;
 use formats::report::Counter;
 use layout::descriptor::Level;
@@ -9,7 +10,6 @@ use layout::plan::{Batch, Tables};
 use layout::table::Table;
 use layout::{List, Transfer};
 
-use super::driver::DevicePointer;
 use super::launch::{Kernels, Launch};
 use super::stream::{Marker, MarkerStream, Order, Stream};
 use super::tables::Resident;
@@ -134,9 +134,10 @@ impl Drop for Fence {
     }
 }
 
-impl Queue<'_> {
+impl<'a> Queue<'a> {
     /// Runs all the transfers in one launch.
     pub fn launch(&mut self, transfers: &[Transfer]) -> Result<()> {
+        transfers.iter().for_each(|transfer| transfer.check());
         let mut batch = std::mem::take(&mut self.lane.batch);
         let mut lists = Lists { queue: Queue { gpu: self.gpu, lane: self.lane }, used: Vec::new() };
         batch.plan(transfers, &mut lists)?;
@@ -164,14 +165,15 @@ impl Queue<'_> {
     }
 
     /// Has a copy engine move contiguous bytes, between memory of any kind.
-    pub fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<()> {
+    pub fn copy(&mut self, from: Region, to: Region, bytes: u64) -> Result<()> {
+        let (from, to) = (from.holding(bytes).addr(), to.holding(bytes).addr());
         self.lane.copies = true;
-        // SAFETY: the caller's ranges outlive the fence.
+        // SAFETY: each range has been checked or is the application's, and outlives the fence.
         Ok(unsafe { cuda().cuMemcpyAsync(to, from, bytes as usize, self.lane.stream.handle) }?)
     }
 
     /// Device memory for up to `wanted` bytes: its address and length.
-    pub fn scratch(&mut self, wanted: u64) -> Result<(DevicePointer, u64)> {
+    pub fn scratch(&mut self, wanted: u64) -> Result<(Region<'a>, u64)> {
         const LEAST: u64 = 64 << 10;
         let pool = &self.gpu.work;
         let bytes = wanted.min((pool.limit / 4).next_multiple_of(LEAST).max(LEAST));
@@ -180,7 +182,8 @@ impl Queue<'_> {
             // The device is full, or other threads hold the pool: make do with less.
             None => (pool.lease_or_allocate(bytes.min(16 * LEAST))?, bytes.min(16 * LEAST)),
         };
-        let address = lease.mapped;
+        // SAFETY: the lane keeps the lease for longer than this queue.
+        let address = unsafe { Region::new(lease.mapped().addr(), bytes) };
         self.lane.scratch.push(lease);
         Ok((address, bytes))
     }
@@ -191,7 +194,7 @@ impl Queue<'_> {
         self.lane.uploaded.push(words);
         Counter::TableUploads.add();
         // SAFETY: the lane keeps the one range alive, and the caller the other.
-        unsafe { cuda().cuMemcpyAsync(memory.mapped, source, bytes, self.lane.stream.handle) }?;
+        unsafe { cuda().cuMemcpyAsync(memory.mapped().addr(), source, bytes, self.lane.stream.handle) }?;
         Ok(memory)
     }
 }
@@ -221,6 +224,6 @@ impl Tables for Lists<'_> {
         };
         self.used.push(table);
         let table = &self.used[self.used.len() - 1];
-        Ok((table.memory.mapped, &table.levels))
+        Ok((table.memory.mapped().addr(), &table.levels))
     }
 }

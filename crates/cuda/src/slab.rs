@@ -5,6 +5,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use address::Region;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -47,7 +48,7 @@ impl Slab {
     }
 
     fn pinned(context: &Arc<Context>, host: HostMemory, bytes: u64) -> Result<Self> {
-        let (_entered, start) = (context.enter()?, host.address() as *mut c_void);
+        let (_entered, start) = (context.enter()?, host.region().addr() as *mut c_void);
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the range is `host`'s, and stays mapped until `drop` has unregistered it.
         unsafe { cuda().cuMemHostRegister_v2(start, bytes as usize, flags) }?;
@@ -65,7 +66,7 @@ impl Drop for Slab {
         // SAFETY: every lease keeps its slab alive, so nothing uses the memory now.
         self.context.release(|| unsafe {
             match &self.host {
-                Some(host) => cuda().cuMemHostUnregister(host.address() as *mut c_void),
+                Some(host) => cuda().cuMemHostUnregister(host.region().addr() as *mut c_void),
                 None => cuda().cuMemFree_v2(self.device),
             }
         });
@@ -104,10 +105,8 @@ pub struct Lease {
     pool: Arc<Pool>,
     key: u64,
     length: u64,
-    /// As MPI and the copy engines address it.
-    pub address: u64,
-    /// As kernels address it.
-    pub mapped: DevicePointer,
+    address: u64,
+    mapped: DevicePointer,
 }
 
 impl Pool {
@@ -130,7 +129,8 @@ impl Pool {
 
     /// `None` if that would pass the cap.
     fn try_lease(self: &Arc<Self>, bytes: u64) -> Result<Option<Lease>> {
-        let (length, mut state) = (bytes.max(1).next_multiple_of(ALIGNMENT), self.state.lock());
+        let Some(length) = bytes.max(1).checked_next_multiple_of(ALIGNMENT) else { return Ok(None) };
+        let mut state = self.state.lock();
         let key = match state.take(length) {
             Some(key) => key,
             None if length > self.limit - state.total => return Ok(None),
@@ -155,17 +155,30 @@ impl Pool {
             }
         };
         let (slab, offset) = (&state.slabs[(key >> OFFSET_BITS) as usize], key % (1 << OFFSET_BITS));
-        let address = slab.host.as_ref().map_or(slab.device, HostMemory::address) + offset;
+        let address = slab.host.as_ref().map_or(slab.device, |host| host.region().addr()) + offset;
         Counter::SlabLeases.add();
         Ok(Some(Lease { pool: self.clone(), key, length, address, mapped: slab.device + offset }))
     }
 }
 
 impl Lease {
+    /// As MPI and the copy engines address it.
+    #[inline]
+    pub fn region(&self) -> Region<'_> {
+        // SAFETY: the pool keeps the slab, and no other lease has any of the range.
+        unsafe { Region::new(self.address, self.length) }
+    }
+
+    /// As kernels address it.
+    #[inline]
+    pub fn mapped(&self) -> Region<'_> {
+        // SAFETY: as in `region`.
+        unsafe { Region::new(self.mapped, self.length) }
+    }
+
     /// `None` on the device.
     pub fn host_bytes(&mut self) -> Option<&mut [u8]> {
-        let start = self.pool.state.lock().slabs[(self.key >> OFFSET_BITS) as usize].host.as_ref()?.address();
-        let start = start + self.key % (1 << OFFSET_BITS);
+        let start = (self.pool.kind == Kind::Pinned).then_some(self.address)?;
         // SAFETY: the range is part of a mapping that the pool keeps, and no other lease has any of it.
         Some(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, self.length as usize) })
     }

@@ -51,7 +51,7 @@ impl Transfer {
 
     fn piece(access: &Access, buffer: &Buffer, skip: u64, bytes: u64) -> Result<Self> {
         let staging = buffer.host_staging_for(bytes)?;
-        let data = Data::bytes(staging.address(), bytes);
+        let data = Data::bytes(staging.region(), bytes);
         Ok(Self {
             host: Host::Packed { buffer: buffer.clone(), staging, skip, bytes },
             reads: access.reads,

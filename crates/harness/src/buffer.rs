@@ -3,8 +3,8 @@
 //! A buffer lends out addresses but never references, so MPI and kernels may write to it at any time.
 
 use crate::paced::Paced;
-use anyhow::{Result, bail, ensure};
-use cuda::driver::DevicePointer;
+use anyhow::{Context, Result, bail, ensure};
+use cuda::DevicePointer;
 use cuda::owned::{DeviceMemory, Gpu, IpcHandle, PinnedMemory};
 use std::alloc::{self, Layout};
 use std::ops::Range;
@@ -84,7 +84,7 @@ impl<'a> Buffer<'a> {
     }
 
     fn allocate(memory: Memory<'a>, len: usize) -> Result<Self> {
-        let total = len + 2 * MARGIN;
+        let total = len.checked_add(2 * MARGIN).context("the buffer is too large")?;
         let allocation = match memory {
             Memory::Host => Allocation::Host(Layout::from_size_align(total, PAGE)?),
             Memory::Pinned(gpu) => Allocation::Pinned(gpu.allocate_pinned(total)?),
@@ -154,8 +154,8 @@ pub struct Place<'a> {
 impl Place<'_> {
     /// Panics unless these offsets from here are inside the buffer.
     pub fn check(self, reach: Range<isize>) {
-        let here = self.offset as isize;
-        assert!(here + reach.start >= 0 && here + reach.end <= self.buffer.len as isize);
+        let inside = |offset| self.offset.checked_add_signed(offset).is_some_and(|at| at <= self.buffer.len);
+        assert!(reach.start <= reach.end && inside(reach.start) && inside(reach.end));
     }
 
     pub fn pointer(self) -> *mut u8 {
@@ -164,7 +164,8 @@ impl Place<'_> {
 
     #[inline]
     pub(crate) fn address(self) -> mpi::Address {
-        mpi::Address(self.pointer().expose_provenance() as u64)
+        // SAFETY: each call that is given one has checked how far it reaches.
+        unsafe { mpi::Address::new(self.pointer().expose_provenance() as u64) }
     }
 
     pub fn host_pointer(self) -> *mut u8 {

@@ -3,7 +3,7 @@
 use super::buffer::{Buffer, MARGIN};
 use super::mpi::Mpi;
 use anyhow::{Context, Result};
-use cuda::driver::DevicePointer;
+use cuda::DevicePointer;
 use cuda::owned::{DeviceMemory, Gpu};
 use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;

@@ -74,7 +74,7 @@ fn expand(parts: &[Part]) -> Vec<Part> {
     let mut blocks = Builder::default();
     for part in parts {
         part.body.with_layout(|layout| {
-            let view = View { layout, address: part.offset as u64, skip: 0 };
+            let view = View { layout, address: address::Region::EMPTY.offset(part.offset), skip: 0 };
             view.for_each_block(layout.size(), &mut |at, bytes| blocks.push_block(at as Offset, bytes));
         });
     }

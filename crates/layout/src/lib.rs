@@ -17,6 +17,7 @@ mod walk;
 use std::ops::Range;
 use std::sync::Arc;
 
+use address::Region;
 use smallvec::SmallVec;
 
 pub use builder::Builder;
@@ -128,16 +129,16 @@ impl Layout {
         }
     }
 
-    /// From the lowest offset to one past the highest.
+    /// From the lowest offset to one past the highest. Its width saturates.
     pub fn span(&self) -> Range<Offset> {
         let Range { mut start, mut end } = match &self.leaf {
-            Leaf::Block(bytes) => 0..*bytes as Offset,
+            Leaf::Block(bytes) => 0..Offset::try_from(*bytes).unwrap_or(Offset::MAX),
             Leaf::List(list) => list.span.clone(),
         };
         for dim in &self.dims {
             let reach = dim.reach();
             let side = if reach < 0 { &mut start } else { &mut end };
-            *side = side.wrapping_add(reach);
+            *side = side.saturating_add(reach);
         }
         start.wrapping_add(self.offset)..end.wrapping_add(self.offset)
     }
@@ -191,7 +192,7 @@ impl Layout {
 impl Dim {
     /// From the first copy to the last.
     fn reach(&self) -> Offset {
-        self.stride.wrapping_mul(self.count as i64 - 1)
+        self.stride.saturating_mul(i64::try_from(self.count - 1).unwrap_or(i64::MAX))
     }
 }
 
@@ -215,14 +216,15 @@ impl Leaf {
 #[derive(Clone, Copy, Debug)]
 pub struct View<'a> {
     pub layout: &'a Layout,
-    pub address: u64,
+    pub address: Region<'a>,
     pub skip: Bytes,
 }
 
 static ENDLESS: Layout = Layout { offset: 0, dims: SmallVec::new_const(), leaf: Leaf::Block(1 << 62) };
 
-impl View<'_> {
-    pub fn contiguous(address: u64) -> Self {
+impl<'a> View<'a> {
+    #[inline]
+    pub fn contiguous(address: Region<'a>) -> Self {
         Self { layout: &ENDLESS, address, skip: 0 }
     }
 
@@ -232,14 +234,25 @@ impl View<'_> {
 
     /// The address of the first byte, if the rest follow it.
     #[inline]
-    pub fn as_contiguous(&self) -> Option<u64> {
-        self.layout.is_contiguous().then(|| self.origin().wrapping_add(self.skip))
+    pub fn as_contiguous(&self) -> Option<Region<'a>> {
+        self.layout.is_contiguous().then(|| self.origin().offset(self.skip as Offset))
     }
 
     /// The address of position 0.
     #[inline]
-    pub fn origin(&self) -> u64 {
-        self.address.wrapping_add_signed(self.layout.offset)
+    pub fn origin(&self) -> Region<'a> {
+        self.address.offset(self.layout.offset)
+    }
+
+    #[inline(never)]
+    fn check(self, bytes: Bytes) {
+        match self.as_contiguous() {
+            Some(first) => first.holding(bytes),
+            None => {
+                assert!(self.skip.saturating_add(bytes) <= self.layout.size(), "outside the layout");
+                self.address.spanning(self.layout.span())
+            }
+        };
     }
 }
 
@@ -252,6 +265,17 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
+    /// Panics if it would pass an end of memory of ours.
+    #[inline(always)]
+    pub fn check(self) {
+        if self.from.address.is_bounded() {
+            self.from.check(self.bytes);
+        }
+        if self.to.address.is_bounded() {
+            self.to.check(self.bytes);
+        }
+    }
+
     pub fn reversed(self) -> Self {
         Self { from: self.to, to: self.from, ..self }
     }

@@ -130,8 +130,8 @@ impl List {
                 let own = layout.span();
                 size = size.saturating_add(layout.size());
                 blocks = blocks.saturating_add(layout.blocks());
-                span = span.start.min(offset.wrapping_add(own.start))
-                    ..span.end.max(offset.wrapping_add(own.end));
+                span = span.start.min(offset.saturating_add(own.start))
+                    ..span.end.max(offset.saturating_add(own.end));
                 end = offset.wrapping_add(layout.end());
                 alignment_bits |= *offset as u64 | layout.alignment_bits();
             });

@@ -88,7 +88,7 @@ impl Batch {
                 (first.max(scattered.skip), (first + part.body.size()).min(scattered.skip + bytes));
             if start < end {
                 part.body.with_layout(|layout| {
-                    let address = scattered.origin().wrapping_add_signed(part.offset);
+                    let address = scattered.origin().offset(part.offset);
                     let from = View { layout, address, skip: start - first };
                     let piece =
                         Transfer { from, to: other.skipping(start - scattered.skip), bytes: end - start };
@@ -125,7 +125,7 @@ impl Batch {
 
 fn side<T: Tables>(view: View, levels: &mut SmallVec<[Level; 8]>, tables: &mut T) -> Result<Side, T::Error> {
     if let Some(address) = view.as_contiguous() {
-        return Ok(Side { address, table: 0, skip: 0 });
+        return Ok(Side { address: address.addr(), table: 0, skip: 0 });
     }
     levels.extend(table::strides(view.layout));
     let (table, inner) = match view.layout.leaf() {
@@ -133,14 +133,15 @@ fn side<T: Tables>(view: View, levels: &mut SmallVec<[Level; 8]>, tables: &mut T
         Leaf::List(list) => tables.place(list)?,
     };
     levels.extend_from_slice(inner);
-    Ok(Side { address: view.origin(), table, skip: view.skip })
+    Ok(Side { address: view.origin().addr(), table, skip: view.skip })
 }
 
 impl Transfer<'_> {
     /// log2 of the widest word that every address and length allows.
     pub fn width(&self) -> u8 {
         let bits = |view: View| {
-            view.as_contiguous().unwrap_or_else(|| view.origin() | view.skip | view.layout.alignment_bits())
+            let scattered = || view.origin().addr() | view.skip | view.layout.alignment_bits();
+            view.as_contiguous().map_or_else(scattered, address::Region::addr)
         };
         (bits(self.from) | bits(self.to) | self.bytes | 16).trailing_zeros() as u8
     }

@@ -43,7 +43,7 @@ fn sequence(layouts: impl IntoIterator<Item = Layout>) -> Layout {
 
 fn offsets(layout: &Layout, skip: u64, bytes: u64) -> Vec<i64> {
     let mut offsets = Vec::new();
-    let view = View { layout, address: 0, skip };
+    let view = View { layout, address: address::Region::EMPTY, skip };
     view.for_each_block(bytes, &mut |at, bytes| offsets.extend((0..bytes as i64).map(|i| at as i64 + i)));
     offsets
 }

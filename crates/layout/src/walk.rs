@@ -6,7 +6,14 @@ impl View<'_> {
     /// Calls `visit` with the address and length of each block in the next `bytes` bytes.
     pub fn for_each_block(&self, bytes: Bytes, visit: &mut impl FnMut(u64, Bytes)) {
         if bytes > 0 {
-            walk(&self.layout.dims, &self.layout.leaf, self.origin(), self.skip, self.skip + bytes, visit);
+            walk(
+                &self.layout.dims,
+                &self.layout.leaf,
+                self.origin().addr(),
+                self.skip,
+                self.skip + bytes,
+                visit,
+            );
         }
     }
 }

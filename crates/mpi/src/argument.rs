@@ -62,7 +62,22 @@ macro_rules! arguments {
 arguments! {
     handles: Comm, Datatype, Errhandler, File, Group, Info, Message, Op, Request, Win;
     numbers: c_int, i64, usize;
-    wrappers: Address, Rank;
+    wrappers: Rank;
+}
+
+impl Argument for Address {
+    #[inline]
+    fn word(self) -> usize {
+        self.addr() as usize
+    }
+}
+
+impl FromWord<'_> for Address {
+    #[inline]
+    unsafe fn from_word(word: &usize) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::new(*word as u64) }
+    }
 }
 
 macro_rules! pointers {

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::abi::abi;
 use crate::argument::length;
 use crate::error::Result;
-use crate::handle::{Address, Comm, Errhandler, Group, Info, Rank, Request};
+use crate::handle::{Comm, Errhandler, Group, Info, Rank, Request, address_of, address_of_mut};
 use crate::message::request_from;
 use crate::table::{PMPI, Table};
 
@@ -116,8 +116,8 @@ impl Comm {
     pub fn all(self, holds: bool) -> Result<bool> {
         let mut everywhere: c_int = 0;
         PMPI.Allreduce(
-            Address::of(&c_int::from(holds)),
-            Address::of_mut(&mut everywhere),
+            address_of(&c_int::from(holds)),
+            address_of_mut(&mut everywhere),
             1,
             abi().int,
             abi().land,
@@ -129,7 +129,7 @@ impl Comm {
     /// Whether this is the lowest rank on which it holds, and so the one to speak for all.
     pub fn is_first_where(self, holds: bool) -> Result<bool> {
         let (own, mut most) = (if holds { c_int::MAX - self.rank()?.0 } else { 0 }, 0 as c_int);
-        PMPI.Allreduce(Address::of(&own), Address::of_mut(&mut most), 1, abi().int, abi().max, self)
+        PMPI.Allreduce(address_of(&own), address_of_mut(&mut most), 1, abi().int, abi().max, self)
             .map(|()| holds && most == own)
     }
 
@@ -160,8 +160,7 @@ impl Comm {
 
     /// Rank 0's value, everywhere.
     pub fn broadcast<T: Pod>(self, mut value: T) -> Result<T> {
-        PMPI.Bcast(Address::of_mut(&mut value), length(size_of::<T>()), abi().byte, ROOT, self)
-            .map(|()| value)
+        PMPI.Bcast(address_of_mut(&mut value), length(size_of::<T>()), abi().byte, ROOT, self).map(|()| value)
     }
 
     /// Everyone's value, everywhere.
@@ -174,7 +173,7 @@ impl Comm {
         bytes.resize(self.broadcast(bytes.len())?, 0);
         let count = length(bytes.len());
         if count > 0 {
-            PMPI.Bcast(Address::of_mut(&mut bytes[..]), count, abi().byte, ROOT, self)?;
+            PMPI.Bcast(address_of_mut(&mut bytes[..]), count, abi().byte, ROOT, self)?;
         }
         Ok(bytes)
     }
@@ -183,7 +182,7 @@ impl Comm {
     pub fn gather<T: Pod>(self, value: T) -> Result<Vec<T>> {
         let mut all = vec![value; if self.rank()? == ROOT { self.peers()? } else { 0 }];
         let (bytes, byte) = (length(size_of::<T>()), abi().byte);
-        PMPI.Gather(Address::of(&value), bytes, byte, Address::of_mut(&mut all[..]), bytes, byte, ROOT, self)
+        PMPI.Gather(address_of(&value), bytes, byte, address_of_mut(&mut all[..]), bytes, byte, ROOT, self)
             .map(|()| all)
     }
 
@@ -198,7 +197,7 @@ impl Comm {
         // An empty slice's address is 1, which is Open MPI's MPI_IN_PLACE.
         let sent = if own == 0 { &[0u8][..] } else { bytes };
         all.reserve(1);
-        let (from, to) = (Address::of(sent), Address::of_mut(&mut all[..]));
+        let (from, to) = (address_of(sent), address_of_mut(&mut all[..]));
         // SAFETY: on the root, the arrays have an item for each rank.
         unsafe {
             PMPI.Gatherv(from, length(own), byte, to, counts.as_ptr(), places.as_ptr(), byte, ROOT, self)
@@ -215,14 +214,14 @@ impl Table {
     /// Everyone's value, everywhere.
     pub fn gather_all<T: Pod>(&self, comm: Comm, value: T) -> Result<Vec<T>> {
         let (mut all, bytes, byte) = (vec![value; comm.peers()?], length(size_of::<T>()), abi().byte);
-        self.Allgather(Address::of(&value), bytes, byte, Address::of_mut(&mut all[..]), bytes, byte, comm)?;
+        self.Allgather(address_of(&value), bytes, byte, address_of_mut(&mut all[..]), bytes, byte, comm)?;
         Ok(all)
     }
 
     /// The largest of everyone's values.
     pub fn largest(&self, comm: Comm, value: f64) -> Result<f64> {
         let mut largest = value;
-        self.Allreduce(Address::of(&value), Address::of_mut(&mut largest), 1, abi().double, abi().max, comm)?;
+        self.Allreduce(address_of(&value), address_of_mut(&mut largest), 1, abi().double, abi().max, comm)?;
         Ok(largest)
     }
 }

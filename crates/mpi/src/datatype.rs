@@ -3,11 +3,13 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
+use address::Region;
+
 use crate::abi::abi;
 use crate::argument::length;
 use crate::entry::Call;
 use crate::error::{Code, Error, Result};
-use crate::handle::{Address, Comm, Datatype, Rank, Request};
+use crate::handle::{Address, Comm, Datatype, Rank, Request, address_of};
 use crate::handles::Handles;
 use crate::library::is_running;
 use crate::quirks;
@@ -28,8 +30,15 @@ impl Data {
         Self { address, count: count.into(), datatype }
     }
 
-    pub fn bytes(address: u64, bytes: u64) -> Self {
-        Self::new(Address(address), bytes as i64, abi().byte)
+    /// Panics unless there are so many.
+    #[inline]
+    pub fn bytes(first: Region, bytes: u64) -> Self {
+        Self::new(first.holding(bytes), bytes as i64, abi().byte)
+    }
+
+    #[inline]
+    pub fn empty() -> Self {
+        Self::new(Address::NULL, 0, abi().byte)
     }
 
     /// In bytes, and 0 for a count or datatype that the library will refuse.
@@ -54,7 +63,7 @@ impl Data {
             if fits { self.count } else { self.count.signum() },
             whole.as_ref().map_or(self.datatype, |whole| whole.0),
         );
-        body([self.address.0 as usize, count as usize, datatype.0])
+        body([self.address.addr() as usize, count as usize, datatype.0])
     }
 }
 
@@ -198,7 +207,7 @@ impl Datatype {
     pub fn check_committed(self, comm: Comm) -> Result<()> {
         let (abi, unread) = (abi(), 0u8);
         let mut request: Request = abi.request_null;
-        PMPI.Isend(Address::of(&unread), 1, self, Rank(abi.proc_null), 0, comm, &mut request)?;
+        PMPI.Isend(address_of(&unread), 1, self, Rank(abi.proc_null), 0, comm, &mut request)?;
         if request == abi.request_null {
             return Err(Error::Raised(Code::SUCCESS));
         }

@@ -5,20 +5,17 @@
 
 use std::ffi::c_int;
 
-/// A buffer argument: host or device memory, or a constant such as `MPI_BOTTOM`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Address(pub u64);
+pub use address::Address;
 
-impl Address {
-    /// For a buffer that the library only reads.
-    pub(crate) fn of<T: ?Sized>(value: &T) -> Self {
-        Self(std::ptr::from_ref(value).expose_provenance() as u64)
-    }
+/// For a buffer that the library only reads. The caller gives it a count that fits, in a call that ends in time.
+pub(crate) fn address_of<T: ?Sized>(value: &T) -> Address {
+    // SAFETY: as just said.
+    unsafe { Address::new(std::ptr::from_ref(value).expose_provenance() as u64) }
+}
 
-    pub(crate) fn of_mut<T: ?Sized>(value: &mut T) -> Self {
-        Self(std::ptr::from_mut(value).expose_provenance() as u64)
-    }
+pub(crate) fn address_of_mut<T: ?Sized>(value: &mut T) -> Address {
+    // SAFETY: as in `address_of`.
+    unsafe { Address::new(std::ptr::from_mut(value).expose_provenance() as u64) }
 }
 
 /// A rank in some communicator, or a constant such as `MPI_ANY_SOURCE`.

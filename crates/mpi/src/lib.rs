@@ -5,9 +5,8 @@
 //! whose prototype each wrapper checks.
 //!
 //! Handles come only from the library or the application, and a pointer of theirs has a lifetime and a length.
-//! Three things are taken on trust, as MPI takes them: that an [`Address`] names its buffer until the library
-//! is done with it, that a copy of a handle is not used once the object has been freed, and that calls overlap
-//! only as the thread level allows.
+//! Besides what [`address`] says of buffers, two things are taken on trust, as MPI takes them: that a copy of a handle
+//! is not used once the object has been freed, and that calls overlap only as the thread level allows.
 
 pub mod abi;
 mod argument;

@@ -11,7 +11,7 @@ use crate::argument::{Argument, Out};
 use crate::datatype::Data;
 use crate::entry::{Call, Entered};
 use crate::error::{Code, Error, Result};
-use crate::handle::{Address, Comm, Info, Message, Rank, Request};
+use crate::handle::{Address, Comm, Info, Message, Rank, Request, address_of};
 use crate::prototype::{Ending, Prototype};
 use crate::status::{Last, Statuses};
 use crate::table::PMPI;
@@ -158,7 +158,7 @@ pub fn announce(call: &Call, bytes: u64, envelope: Envelope, nonblocking: bool) 
     if call.has_profiler() {
         let unused = 0u8;
         let (data, target) =
-            (Data::bytes(Address::of(&unused).0, bytes), Target::Envelope(envelope.voided()));
+            (Data::bytes(address_of(&unused).into(), bytes), Target::Envelope(envelope.voided()));
         let _ = if nonblocking {
             start(call, data, target).and_then(|mut request| PMPI.Wait(&mut request, Statuses::ignored()))
         } else if call.is(Prototype::Message(Ending::Status)) {
@@ -179,7 +179,7 @@ pub fn announce_probe(call: &Call, envelope: Envelope, message: Option<Out<Messa
 /// As [`announce`], for `MPI_Sendrecv` or its `_replace` form.
 pub fn announce_exchange(call: &Call, envelope: Envelope, replaces: bool) {
     if call.has_profiler() {
-        let (nothing, nobody) = (Data::bytes(0, 0), envelope.voided());
+        let (nothing, nobody) = (Data::empty(), envelope.voided());
         let _ =
             exchange(call, (nothing, nobody), ((!replaces).then_some(nothing), nobody), Statuses::ignored());
     }

@@ -4,7 +4,7 @@ use crate::argument::Argument;
 use crate::datatype::Data;
 use crate::entry::Call;
 use crate::error::Result;
-use crate::handle::{Address, Comm};
+use crate::handle::{Address, Comm, address_of};
 use crate::prototype::Prototype;
 
 #[derive(Clone, Copy)]
@@ -41,4 +41,13 @@ pub fn by_library(
         // SAFETY: the prototype has been checked, and `position` is wide enough for either form.
         unsafe { call.invoke(words) }
     })
+}
+
+/// Shows a profiler after us a call that we made without the library, as one of no bytes.
+#[inline(always)]
+pub fn announce(call: &Call, format: Format) {
+    if call.has_profiler() {
+        let unused = address_of(&0u8);
+        let _ = by_library(call, format, Data::bytes(unused.into(), 0), (unused, 1), &mut 0);
+    }
 }

@@ -6,7 +6,7 @@ use crate::abi::abi;
 use crate::argument::{Argument, length};
 use crate::entry::Entered;
 use crate::error::Result;
-use crate::handle::{Address, Comm, Info, Rank};
+use crate::handle::{Address, Comm, Info, Rank, address_of, address_of_mut};
 use crate::prototype::Prototype;
 use crate::status::Statuses;
 use crate::table::{PMPI, Table};
@@ -28,13 +28,14 @@ pub struct Axis {
 }
 
 /// An empty vector's address is a small number, which a library may take for one of its constants.
+static NOTHING: u64 = 0;
+
 fn first<T>(list: &[T]) -> *const T {
-    static NOTHING: u64 = 0;
     if list.is_empty() { (&raw const NOTHING).cast() } else { list.as_ptr() }
 }
 
 fn address<T>(list: &[T]) -> Address {
-    Address(first(list).word() as u64)
+    if list.is_empty() { address_of(&NOTHING) } else { address_of(list) }
 }
 
 impl Comm {
@@ -128,7 +129,7 @@ impl Comm {
         };
         let starts: Vec<c_int> = lengths.iter().map(advance).collect();
         let (mut all, int) = (vec![0; total as usize + 1], abi().int);
-        let (from, count, to) = (address(list), length(list.len()), Address::of_mut(&mut all[..]));
+        let (from, count, to) = (address(list), length(list.len()), address_of_mut(&mut all[..]));
         // SAFETY: on the root, the arrays have an item for each rank.
         unsafe { PMPI.Gatherv(from, count, int, to, lengths.as_ptr(), starts.as_ptr(), int, Rank(0), self) }?;
         all.pop();
@@ -139,7 +140,7 @@ impl Comm {
     pub fn scatter_pairs(self, pairs: &[[c_int; 2]]) -> Result<[c_int; 2]> {
         assert!(self.rank()? != Rank(0) || pairs.len() == self.peers()?);
         let mut own = [0; 2];
-        PMPI.Scatter(address(pairs), 2, abi().int, Address::of_mut(&mut own), 2, abi().int, Rank(0), self)
+        PMPI.Scatter(address(pairs), 2, abi().int, address_of_mut(&mut own), 2, abi().int, Rank(0), self)
             .map(|()| own)
     }
 
@@ -147,7 +148,7 @@ impl Comm {
     pub fn pass_list(self, list: &[c_int], to: Rank, from: Rank) -> Result<Vec<c_int>> {
         let pass = |out: &[c_int], room: &mut [c_int]| {
             let (int, sent, most, room) =
-                (abi().int, length(out.len()), length(room.len()), Address::of_mut(room));
+                (abi().int, length(out.len()), length(room.len()), address_of_mut(room));
             PMPI.Sendrecv(address(out), sent, int, to, 0, room, most, int, from, 0, self, Statuses::ignored())
         };
         let mut length = [0];

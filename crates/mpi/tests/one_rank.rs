@@ -8,7 +8,7 @@ use tempi_mpi::attribute::Attribute;
 use tempi_mpi::collective::{Form, Pattern, Rewritten, Shape, Signature};
 use tempi_mpi::program::{self, LIBRARY, Peers, Varied};
 use tempi_mpi::request::{Manner, Quorum, Requests};
-use tempi_mpi::{Address, Argument, Comm, Data, PMPI, Request, Status, Statuses, abi};
+use tempi_mpi::{Address, Argument, Comm, Data, PMPI, Request, Status, abi};
 
 fn panics<T>(misuse: impl FnOnce() -> T) -> bool {
     catch_unwind(AssertUnwindSafe(misuse)).is_err()
@@ -16,21 +16,23 @@ fn panics<T>(misuse: impl FnOnce() -> T) -> bool {
 
 fn statuses_end() {
     assert!(panics(|| Status::default().lend(|one| one.get(1))));
-    Statuses::ignored().or_temporary(2, |two| {
+    Status::default().lend(|one| {
         let wait = |requests: &mut [Request]| {
             let call = Quorum::All.call(Manner::Wait);
-            Requests::lend(requests, |array| Quorum::All.complete(&call, Manner::Wait, array, two))
+            Requests::lend(requests, |array| Quorum::All.complete(&call, Manner::Wait, array, one))
         };
-        let mut requests = [Request::default(); 3];
-        assert!(!panics(|| wait(&mut requests[..2])));
+        let mut requests = [Request::default(); 2];
+        assert!(!panics(|| wait(&mut requests[..1])));
         assert!(panics(|| wait(&mut requests)));
-        assert_eq!(requests, [Request::default(); 3], "lent handles come back after a panic too");
+        assert_eq!(requests, [Request::default(); 2], "lent handles come back after a panic too");
     });
 }
 
 fn arrays_have_an_item_for_each_rank() {
     let (from, mut to) = ([7, 8], [0; 2]);
-    let (from, landing) = (Address(from.as_ptr().word() as u64), Address(to.as_mut_ptr().word() as u64));
+    // SAFETY: both arrays outlast the calls.
+    let [from, landing] =
+        [from.as_ptr().word(), to.as_mut_ptr().word()].map(|at| unsafe { Address::new(at as u64) });
     let (world, int, counts, starts) = (abi().comm_world, abi().int, [1], [0]);
     let varied =
         |counts: &[i32]| Varied { address: landing, counts: counts.into(), starts: vec![0], datatype: int };

@@ -61,6 +61,9 @@ impl Segment {
 
     /// The mapping is never undone: it lasts as long as the process.
     fn map(file: File, bytes: usize) -> io::Result<Self> {
+        if file.metadata()?.len() < bytes as u64 {
+            return Err(io::Error::other("the shared memory is shorter than it should be"));
+        }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping overlaps nothing.
         let address = unsafe { mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, &file, 0) }?;
@@ -69,7 +72,10 @@ impl Segment {
 
     /// `count` values, `offset` bytes in.
     pub fn slice<T: Shared>(&self, offset: usize, count: usize) -> &'static [T] {
-        assert!(offset.is_multiple_of(align_of::<T>()) && offset + count * size_of::<T>() <= self.bytes);
+        assert!(
+            offset.is_multiple_of(align_of::<T>())
+                && count.saturating_mul(size_of::<T>()).saturating_add(offset) <= self.bytes
+        );
         // SAFETY: the range is mapped for good, and `Shared` makes its contents valid.
         unsafe { std::slice::from_raw_parts((self.address + offset) as *const T, count) }
     }

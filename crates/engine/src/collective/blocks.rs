@@ -10,7 +10,7 @@ use crate::route::{Buffer, Constraints, Staging, Survey, policy};
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
-use mpi::{Address, Comm, Data, Datatype, Rank, Result, abi};
+use mpi::{Comm, Data, Datatype, Rank, Result, abi};
 
 /// Blocks of `W` buffers start on this boundary, so that kernels can use their widest words.
 const ALIGNMENT: u64 = 16;
@@ -96,7 +96,7 @@ impl Job<'_> {
             Shape::V | Shape::W => self.lay_out_varied(stage, found)?,
         };
         let staging = Staging::new(first.gpu(), first.route(constraints, bytes), bytes)?;
-        stage.call.set_address(side, Address(staging.address()));
+        stage.call.set_address(side, staging.region().holding(bytes));
         stage.buffers.staged.push((staging, items));
         Ok(true)
     }

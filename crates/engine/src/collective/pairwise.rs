@@ -107,7 +107,7 @@ fn members(
         move |(peer, data): (Rank, Data)| {
             let through_host = method == Alltoallv::IsirStaged
                 || (method == Alltoallv::IsirRemoteStaged && !comm.is_on_node(peer));
-            let data = if data.count == 0 { Data::bytes(0, 0) } else { data };
+            let data = if data.count == 0 { Data::empty() } else { data };
             let routes = if through_host { Routes::ThroughHost } else { Routes::All };
             Operation { role, routes, data, envelope: Envelope { peer, ..envelope } }
         }

@@ -15,7 +15,7 @@ fn refusal() -> Error {
 /// Whether it is all managed or host memory, which any library can take.
 fn is_open_to_the_cpu(buffer: &Buffer) -> Result<bool> {
     for offset in buffer.layout.probes() {
-        let found = cuda::find_allocation(buffer.address.wrapping_add_signed(offset))?;
+        let found = cuda::find_allocation(buffer.address.offset(offset).addr())?;
         if found.is_some_and(|allocation| !allocation.managed) {
             return Ok(false);
         }

@@ -15,16 +15,16 @@ pub fn attach(address: Address, bytes: i64, call: impl FnOnce(Address) -> Result
         return call(address);
     }
     let memory = host_memory(bytes as u64)?;
-    call(Address(memory.address()))?;
+    call(memory.region().holding(bytes as u64))?;
     ATTACHED.lock().push((memory, address));
     Ok(())
 }
 
 /// What the application attached, given what the library has just detached.
-pub fn detached(address: Address) -> Address {
+pub fn detached(address: u64) -> u64 {
     let mut attached = ATTACHED.lock();
-    let found = attached.iter().position(|(memory, _)| memory.address() == address.0);
-    found.map_or(address, |index| attached.swap_remove(index).1)
+    let found = attached.iter().position(|(memory, _)| memory.region().addr() == address);
+    found.map_or(address, |index| attached.swap_remove(index).1.addr())
 }
 
 pub fn finalise() {

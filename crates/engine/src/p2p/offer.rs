@@ -79,15 +79,17 @@ fn make(plan: &Plan, peer: Place, way: model::Offer, run: u64) -> Option<(Offer,
     let prefers_in_place = way == model::Offer::InPlace && readable.is_some();
     let in_place = |terms, lasts| {
         let allocation = readable?;
-        let (export, offset) =
-            (exports::slot(allocation, peer, terms)?, buffer.view().origin() - allocation.range.start);
+        let (export, offset) = (
+            exports::slot(allocation, peer, terms)?,
+            buffer.view().origin().addr() - allocation.range().start,
+        );
         Some((offer(source::encode(export, offset, &buffer.layout), false, lasts), None))
     };
     let packed = || {
         let slab = Staging::on_device(plan.gpu.as_ref()?, *bytes)?;
         let allocation = cuda::find_allocation(slab.address()).ok()??;
         let (export, offset) =
-            (exports::slot(&allocation, peer, Terms::Always)?, slab.address() - allocation.range.start);
+            (exports::slot(&allocation, peer, Terms::Always)?, slab.address() - allocation.range().start);
         let lasts = !prefers_in_place || readable.is_some_and(|allocation| exports::is_too_large(allocation));
         Some((offer(source::encode(export, offset, &Layout::block(*bytes)), true, lasts), Some(slab)))
     };

@@ -47,7 +47,7 @@ pub fn init(
         return init_partitioned(call, (partitions, data), (envelope, info), request);
     };
     let (staging, bytes, comm) = (buffer.host_staging()?, buffer.size() / partitions as u64, envelope.comm);
-    let staged = (partitions, Data::bytes(staging.address(), bytes));
+    let staged = (partitions, Data::bytes(staging.region(), bytes));
     let handle = request_from(|request| init_partitioned(call, staged, (envelope, info), request))?;
     let received = if direction == Direction::Unpack { partitions } else { 0 };
     let received = (0..received).map(|_| Mutex::new(Partition::Unpacked)).collect();

@@ -18,7 +18,7 @@ use crate::route::Buffer;
 
 pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result<()> {
     // Even with nothing to move, a library may look at what memory it is given.
-    let address = if operation.data.count == 0 { Address(0) } else { operation.data.address };
+    let address = if operation.data.count == 0 { Address::NULL } else { operation.data.address };
     let (data, target) = (Data { address, ..operation.data }, Target::Envelope(operation.envelope));
     let (plan, channel) = match Plan::resolve(operation, false)? {
         _ if request.is_null() => (None, None),
@@ -29,7 +29,7 @@ pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result
         return library::post(call, data, target, request);
     }
     // The library checks the arguments, but for device memory.
-    let handle = library::start(call, if plan.is_some() { Data::bytes(0, 0) } else { data }, target)?;
+    let handle = library::start(call, if plan.is_some() { Data::empty() } else { data }, target)?;
     let plan =
         plan.map_or_else(|| lasting_as_it_is(operation, channel), Ok).inspect_err(|_| _ = handle.free())?;
     make(&mut state::lock(), operation, plan, Some(handle));
@@ -41,7 +41,7 @@ pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result
 pub(super) fn lasting_as_it_is(operation: &Operation, channel: Option<channel::Channel>) -> Result<Plan> {
     let data = operation.data;
     if channel::is_empty(data) {
-        return Ok(Plan::as_it_is(&Operation { data: Data::bytes(0, 0), ..*operation }, channel));
+        return Ok(Plan::as_it_is(&Operation { data: Data::empty(), ..*operation }, channel));
     }
     let own =
         (!datatype::is_known_contiguous(data.datatype)).then(|| data.datatype.contiguous(1)).transpose()?;

@@ -146,7 +146,7 @@ impl Plan {
             gpu: None,
             channel,
             constraints: Constraints::default(),
-            buffer: Buffer::on_host(0, Layout::block(0)),
+            buffer: Buffer::on_host(mpi::Address::NULL, Layout::block(0)),
             as_it_is: Some(AsItIs {
                 data,
                 datatype: derived.then(|| LazyType::new(data.datatype)),
@@ -176,6 +176,6 @@ impl AsItIs {
         let Data { address, count, datatype } = self.data;
         let datatype = self.datatype.clone().unwrap_or_else(|| LazyType::new(datatype));
         let layout = datatype.decoded().and_then(|element| element.repeated(count as u64));
-        Buffer::on_host(address.0, layout.unwrap_or(Layout::block(0)))
+        Buffer::on_host(address, layout.unwrap_or(Layout::block(0)))
     }
 }

@@ -152,7 +152,7 @@ fn post_ticket(engine: &mut Locked, id: Id, call: &Call) -> Result<()> {
     let own = if reserved.room == 0 { PMPI.Issend.call() } else { PMPI.Isend.call() };
     let posted = engine.reentrant(|| {
         library::announce(call, bytes, envelope, true);
-        library::start(&own, Data::bytes(0, 0), Target::Envelope(envelope))
+        library::start(&own, Data::empty(), Target::Envelope(envelope))
     });
     let slot = &mut engine.table[id];
     (slot.inner, slot.state) = (Some(posted.inspect_err(|_| reserved.entry.withdraw())?), State::Posted);

@@ -104,9 +104,8 @@ fn begin(data: Data, matched: Out<mpi::Message>) -> Result<Option<(Locked, Id, b
         let id = start::begin(&mut engine, &operation, Plan::as_it_is(&operation, None));
         (engine, id)
     });
-    let take = || {
-        library::post(&PMPI.Mrecv.call(), Data::bytes(0, 0), Target::Matched(matched), Statuses::ignored())
-    };
+    let take =
+        || library::post(&PMPI.Mrecv.call(), Data::empty(), Target::Matched(matched), Statuses::ignored());
     engine.reentrant(take).inspect_err(|_| state::finish(&mut engine, id))?;
     blocking::take_ticket(&mut engine, id, status, ticket);
     Ok(Some((engine, id, true)))

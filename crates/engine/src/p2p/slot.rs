@@ -274,10 +274,10 @@ impl Message {
     pub fn data(&self) -> Data {
         let Plan { buffer, bytes, as_it_is, .. } = &self.plan;
         match (self.wire, &self.staging, as_it_is) {
-            (Wire::Staging, Some(staging), _) => Data::bytes(staging.address(), *bytes),
+            (Wire::Staging, Some(staging), _) => Data::bytes(staging.region(), *bytes),
             (Wire::InPlace, ..) => Data::bytes(buffer.view().origin(), *bytes),
             (Wire::AsItIs, _, Some(host)) => host.data,
-            _ => Data::bytes(0, 0),
+            _ => Data::empty(),
         }
     }
 

@@ -190,7 +190,10 @@ fn watch(call: &Call, operation: &Operation) -> Result<Option<Request>> {
 fn send_from_host(call: &Call, operation: &Operation) -> Result<Option<Request>> {
     let Operation { data, envelope, .. } = *operation;
     // The application may free a derived type while the send is held.
-    if HOLDING.get() && data.count >= 0 && datatype::is_known_contiguous(data.datatype) && data.address.0 != 0
+    if HOLDING.get()
+        && data.count >= 0
+        && datatype::is_known_contiguous(data.datatype)
+        && !data.address.is_null()
     {
         let (plan, mut engine) = (Plan::as_it_is(operation, operation.host_channel()?), state::lock());
         if held::would_overtake(&engine, envelope) {

@@ -8,11 +8,11 @@ use crate::datatype;
 use crate::datatype::Type;
 use cuda::{Allocation, Gpu};
 use layout::{Builder, Bytes, GRANULE, Layout, Offset, View};
-use mpi::{Comm, Data, Error, Result, abi};
+use mpi::{Address, Comm, Data, Error, Result, abi};
 
 #[derive(Clone)]
 pub struct Buffer {
-    pub address: u64,
+    pub address: Address,
     pub layout: Layout,
     pub home: Home,
 }
@@ -49,11 +49,11 @@ impl Buffer {
         Ok(found.flatten().filter(|buffer| buffer.gpu().is_some()))
     }
 
-    pub fn new(address: u64, layout: Layout) -> Result<Self> {
+    pub fn new(address: Address, layout: Layout) -> Result<Self> {
         Survey::default().buffer(address, layout)
     }
 
-    pub fn on_host(address: u64, layout: Layout) -> Self {
+    pub fn on_host(address: Address, layout: Layout) -> Self {
         Self { address, layout, home: Home::Host }
     }
 
@@ -64,7 +64,7 @@ impl Buffer {
 
     #[inline]
     pub fn view(&self) -> View<'_> {
-        View { layout: &self.layout, address: self.address, skip: 0 }
+        View { layout: &self.layout, address: self.address.into(), skip: 0 }
     }
 
     /// The GPU that holds it, or its first piece that is on one.
@@ -99,8 +99,7 @@ impl Buffer {
     #[inline(never)]
     fn is_still_there(&self, run: u64) -> bool {
         let Home::Device { allocation, within: true } = &self.home else { return !Survey::is_needed() };
-        let (there, gpu) =
-            (allocation.is_at(self.address.wrapping_add_signed(self.layout.offset())), &allocation.gpu);
+        let (there, gpu) = (allocation.is_at(self.view().origin().addr()), &allocation.gpu);
         if there && allocation.plain {
             allocation.seen_in_run.store(run, Relaxed);
         }
@@ -174,11 +173,11 @@ impl Survey {
             true if self.is_plainly_on_host(data)? => None,
             true => self.anywhere(data, comm)?,
             false => match Self::host_type(data, comm)? {
-                Some(element) => Some(Buffer::on_host(data.address.0, element.repeated(data.count as u64)?)),
+                Some(element) => Some(Buffer::on_host(data.address, element.repeated(data.count as u64)?)),
                 None => None,
             },
         };
-        let is_null = |buffer: &Buffer| buffer.address == 0 && buffer.layout.span().start == 0;
+        let is_null = |buffer: &Buffer| buffer.address.is_null() && buffer.layout.span().start == 0;
         Ok(found.filter(|buffer| {
             buffer.gpu().is_some() || (self.engine_takes(data, &buffer.layout) && !is_null(buffer))
         }))
@@ -238,7 +237,7 @@ impl Survey {
     fn is_plainly_on_host(&mut self, data: Data) -> Result<bool> {
         Ok(!Self::is_needed()
             || (datatype::is_known_contiguous(data.datatype)
-                && self.allocation_at(data.address.0, 0)?.is_none()))
+                && self.allocation_at(data.address, 0)?.is_none()))
     }
 
     pub fn anywhere(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {
@@ -250,19 +249,19 @@ impl Survey {
         {
             // What we can't make sense of in host memory is still the library's to move.
             Err(Error::Fault(_))
-                if self.allocation_at(data.address.0, data.datatype.true_span()?.start)?.is_none() =>
+                if self.allocation_at(data.address, data.datatype.true_span()?.start)?.is_none() =>
             {
                 return Ok(None);
             }
             layout => layout?,
         };
-        if layout.is_empty() || (data.address.0 == 0 && layout.span().start == 0) {
+        if layout.is_empty() || (data.address.is_null() && layout.span().start == 0) {
             return Ok(None);
         }
-        self.buffer(data.address.0, layout).map(Some)
+        self.buffer(data.address, layout).map(Some)
     }
 
-    fn buffer(&mut self, address: u64, layout: Layout) -> Result<Buffer> {
+    fn buffer(&mut self, address: Address, layout: Layout) -> Result<Buffer> {
         let sole = if Self::is_needed() { self.sole_home(address, &layout)? } else { Some(Home::Host) };
         if let Some(home) = sole {
             return Ok(Buffer { address, layout, home });
@@ -278,9 +277,9 @@ impl Survey {
 
     /// `None` for host memory.
     #[inline]
-    fn allocation_at(&mut self, address: u64, offset: Offset) -> Result<Option<Arc<Allocation>>> {
-        let at = address.wrapping_add_signed(offset);
-        if !self.allocation.as_ref().is_some_and(|last| last.range.contains(&at)) {
+    fn allocation_at(&mut self, address: Address, offset: Offset) -> Result<Option<Arc<Allocation>>> {
+        let at = address.offset(offset).addr();
+        if !self.allocation.as_ref().is_some_and(|last| last.range().contains(&at)) {
             let granule = at / GRANULE as u64;
             let found = if self.host_granule == Some(granule) { None } else { cuda::find_allocation(at)? };
             let Some(allocation) = found else {
@@ -293,17 +292,17 @@ impl Survey {
     }
 
     /// `None` if the layout has several.
-    fn sole_home(&mut self, address: u64, layout: &Layout) -> Result<Option<Home>> {
+    fn sole_home(&mut self, address: Address, layout: &Layout) -> Result<Option<Home>> {
         let (first, span) = (self.allocation_at(address, layout.offset())?, layout.span());
         let holds =
-            |allocation: &Allocation, offset| allocation.range.contains(&address.wrapping_add_signed(offset));
+            |allocation: &Allocation, offset| allocation.range().contains(&address.offset(offset).addr());
         let within =
             first.as_deref().is_some_and(|first| holds(first, span.start) && holds(first, span.end - 1));
         if !within && !layout.is_contiguous() {
             for offset in layout.probes() {
                 let other = self.allocation_at(address, offset)?;
                 // A receive's count may be only an upper bound, which reaches past its allocation to where nothing is.
-                let nothing = || other.is_none() && !cpu::is_readable(address.wrapping_add_signed(offset));
+                let nothing = || other.is_none() && !cpu::is_readable(address.offset(offset).addr());
                 if !(same_gpu(&other, &first) || (first.is_some() && nothing())) {
                     return Ok(None);
                 }
@@ -315,7 +314,7 @@ impl Survey {
 
     fn split(
         &mut self,
-        address: u64,
+        address: Address,
         layout: &Layout,
         runs: &mut Vec<(Option<Arc<Allocation>>, Builder)>,
     ) -> Result<()> {

@@ -22,7 +22,7 @@ pub struct Constraints {
 impl Buffer {
     #[inline]
     pub fn shape(&self, bytes: Bytes) -> Shape {
-        Shape::on_device(&self.layout, self.address, bytes)
+        Shape::on_device(&self.layout, self.address.addr(), bytes)
     }
 
     /// Whether a CUDA-aware library is safe with it as it is. They all need a current context.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use address::Region;
 use cuda::{Gpu, Launch, Marker, Order, Queue};
 use formats::config;
 use formats::report::{self, Timing, Via};
@@ -41,7 +42,7 @@ impl<'a> BufferCopy<'a> {
     }
 
     pub fn in_place(buffer: &'a Buffer) -> Self {
-        Self { buffer, skip: 0, bytes: 0, packed: Packed::on_host(0).via(Via::Device) }
+        Self { buffer, skip: 0, bytes: 0, packed: Packed::on_host(Region::EMPTY).via(Via::Device) }
     }
 
     pub fn via(self, via: Via) -> Self {
@@ -57,7 +58,7 @@ impl<'a> BufferCopy<'a> {
         self.buffer.view().skipping(self.skip)
     }
 
-    fn transfer(&self, direction: Direction, packed: u64) -> Transfer<'a> {
+    fn transfer(&self, direction: Direction, packed: Region<'a>) -> Transfer<'a> {
         let (from, to) = direction.order(self.view(), self.packed.view(packed));
         Transfer { from, to, bytes: self.bytes }
     }
@@ -229,9 +230,9 @@ fn enqueue(direction: Direction, gpu: &Gpu, copies: &[BufferCopy], queue: &mut Q
                     round.flush(queue)?;
                     used = 0;
                 }
-                let part = copy.part(0, copy.bytes.min(room - used));
-                round.transfers.push(part.transfer(direction, scratch + used));
-                round.crossings.push((direction.order(scratch + used, part.packed.address), part.bytes));
+                let (part, place) = (copy.part(0, copy.bytes.min(room - used)), scratch.offset(used as i64));
+                round.transfers.push(part.transfer(direction, place));
+                round.crossings.push((direction.order(place, part.packed.address), part.bytes));
                 used += part.bytes.next_multiple_of(SCRATCH_ALIGNMENT);
                 copy = copy.part(part.bytes, copy.bytes - part.bytes);
             }
@@ -244,7 +245,7 @@ fn enqueue(direction: Direction, gpu: &Gpu, copies: &[BufferCopy], queue: &mut Q
 struct Round<'a> {
     direction: Direction,
     transfers: SmallVec<[Transfer<'a>; 2]>,
-    crossings: SmallVec<[((u64, u64), Bytes); 2]>,
+    crossings: SmallVec<[((Region<'a>, Region<'a>), Bytes); 2]>,
 }
 
 impl Round<'_> {

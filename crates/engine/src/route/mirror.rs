@@ -4,6 +4,7 @@
 use super::buffer::Buffer;
 use super::copy::{BufferCopy, Direction, copy_now};
 use super::staging::{Staging, host_memory};
+use address::Region;
 use cpu::HostMemory;
 use layout::{Transfer, View};
 use mpi::{Address, Result};
@@ -28,11 +29,14 @@ impl Mirror {
 
     /// What stands in for the buffer's address.
     pub fn address(&self) -> Address {
+        self.region().spanning(self.buffer.layout.span())
+    }
+
+    fn region(&self) -> Region<'_> {
         let start = self.buffer.layout.span().start;
-        let alignment = self.buffer.address.wrapping_add_signed(start) % MARGIN;
-        let first =
-            self.image.as_ref().map_or(self.packed.address(), |image| image.address() + MARGIN + alignment);
-        Address(first.wrapping_sub(start as u64))
+        let alignment = self.buffer.address.offset(start).addr() % MARGIN;
+        let first = self.image.as_ref().map(|image| image.region().offset((MARGIN + alignment) as i64));
+        first.unwrap_or(self.packed.region()).offset(start.wrapping_neg())
     }
 
     pub fn buffer(&self) -> &Buffer {
@@ -50,9 +54,9 @@ impl Mirror {
     /// Completes the mirror once its copy has been packed, or readies the copy for unpacking.
     pub fn reflect(&self, direction: Direction) {
         if self.image.is_some() {
-            let to = View { address: self.address().0, ..self.buffer.view() };
+            let to = View { address: self.region(), ..self.buffer.view() };
             let spread =
-                Transfer { from: View::contiguous(self.packed.address()), to, bytes: self.buffer.size() };
+                Transfer { from: View::contiguous(self.packed.region()), to, bytes: self.buffer.size() };
             cpu::copy(if direction == Direction::Pack { spread } else { spread.reversed() });
         }
     }

@@ -11,7 +11,7 @@ use crate::datatype;
 use formats::report::{self, Via};
 use layout::{Bytes, Layout, Transfer, View};
 pub use mpi::pack::Format;
-use mpi::{Address, Argument, Call, Class, Comm, Data, Error, Result, abi};
+use mpi::{Address, Call, Class, Comm, Data, Error, Result, abi};
 
 /// From this size on, the driver's own copy to pageable memory beats a detour through a pinned slab.
 const DRIVER_COPIES: Bytes = 1 << 20;
@@ -67,13 +67,13 @@ impl Packing {
         // Bad arguments are the library's to report, and so is MPI_BOTTOM, which MPICH 4.0 refuses.
         let valid = *position >= 0
             && size.saturating_sub(*position) >= bytes as i64
-            && data.address.0 != 0
-            && packed.0 != 0;
+            && !data.address.is_null()
+            && !packed.is_null();
         let ours =
             valid && policy::get().is_some_and(|policy| policy.host_pack) && model::engine_packs(layout);
         if ours {
-            let from = View { layout, address: data.address.0, skip: 0 };
-            let pack = Transfer { from, to: View::contiguous(packed.0 + *position as u64), bytes };
+            let from = View { layout, address: data.address.into(), skip: 0 };
+            let pack = Transfer { from, to: View::contiguous(packed.offset(*position).into()), bytes };
             if report::is_watching() {
                 self.watched(layout, *position);
             } else {
@@ -86,12 +86,12 @@ impl Packing {
 
     #[cold]
     fn watched(&self, layout: &Layout, position: i64) {
-        let buffer = Buffer::on_host(self.data.address.0, layout.clone());
+        let buffer = Buffer::on_host(self.data.address, layout.clone());
         Via::Host.count(|| buffer.size());
         // Host memory alone can't fail.
         let _ = copy_now(
             self.direction,
-            &[BufferCopy::whole(&buffer, Packed::on_host(self.packed.0 + position as u64))],
+            &[BufferCopy::whole(&buffer, Packed::on_host(self.packed.offset(position).into()))],
         );
     }
 
@@ -101,7 +101,10 @@ impl Packing {
         let too_large = native && !call.takes_large_counts() && self.size > c_int::MAX.into();
         let ours =
             policy::get().is_some_and(|policy| !(native && policy.leave_pack)) && cuda::is_initialised();
-        if !(ours || too_large) || self.size < 0 || self.packed.0 == 0 || policy::leaves(self.data.datatype)?
+        if !(ours || too_large)
+            || self.size < 0
+            || self.packed.is_null()
+            || policy::leaves(self.data.datatype)?
         {
             return self.by_library(call, position);
         }
@@ -111,7 +114,7 @@ impl Packing {
         let room = self.size.saturating_sub(*position).max(0) as Bytes;
         // In external32 no type is more than twice its native size.
         let window = room.min(buffer.size() * if native { 1 } else { 2 });
-        let packed = Buffer::new(self.packed.0.wrapping_add_signed(*position), Layout::block(window))?;
+        let packed = Buffer::new(self.packed.offset(*position), Layout::block(window))?;
         if buffer.gpu().is_none() && packed.gpu().is_none() && !too_large {
             return if native {
                 self.by_either(call, &buffer.layout, position)
@@ -131,14 +134,9 @@ impl Packing {
         self.announce(call)
     }
 
-    /// Shows a profiler after us a call that we made without the library, as one of no bytes.
     #[inline(always)]
     fn announce(&self, call: &Call) -> Result<()> {
-        if call.has_profiler() {
-            let unused = 0u8;
-            let data = Data::bytes((&unused).word() as u64, 0);
-            let _ = Self { data, packed: data.address, size: 1, ..*self }.by_library(call, &mut 0);
-        }
+        mpi::pack::announce(call, self.format);
         Ok(())
     }
 
@@ -163,9 +161,9 @@ impl Packing {
         buffer.load()?;
         packed.load()?;
         let (data, address) =
-            (Data { address: buffer.address(), ..self.data }, packed.address().0 - start as u64);
+            (Data { address: buffer.address(), ..self.data }, packed.address().offset(-start));
         let mut end = start;
-        Self { data, packed: Address(address), size: start + window, ..self }.by_library(call, &mut end)?;
+        Self { data, packed: address, size: start + window, ..self }.by_library(call, &mut end)?;
         match self.direction {
             Direction::Pack if end > start => {
                 copy_now(Direction::Unpack, &[packed.copy().part(0, (end - start) as Bytes)])?
@@ -180,7 +178,7 @@ impl Packing {
 
 /// Copies between a buffer and contiguous memory of the same size, of any kind.
 fn copy(direction: Direction, buffer: &Buffer, packed: &Buffer) -> Result<()> {
-    let address = packed.address;
+    let address = packed.address.into();
     let reachable = match packed.gpu() {
         Some(gpu) if buffer.is_all_on(Some(gpu)) => Packed::inside(packed),
         None if buffer.gpu().is_none() || buffer.size() >= DRIVER_COPIES => Some(Packed::on_host(address)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::buffer::Buffer;
 use super::direct;
 use super::model::Route;
+use address::Region;
 use cpu::HostMemory;
 use cuda::{Gpu, GpuId, Lease};
 use formats::report::{self, Counter, Via};
@@ -15,9 +16,9 @@ use mpi::{Class, Error, Result};
 #[derive(Clone, Copy)]
 pub struct Packed<'a> {
     /// As MPI and the copy engines address them.
-    pub address: u64,
+    pub address: Region<'a>,
     /// The GPU whose kernels should use them in place, and the address that those see.
-    pub mapped: Option<(GpuId, u64)>,
+    pub mapped: Option<(GpuId, Region<'a>)>,
     /// If they are not packed after all: their layout at the mapped address, and the position to start from.
     pub scattered: Option<(&'a Layout, Bytes)>,
     /// What the time of a copy to or from them is counted under.
@@ -25,7 +26,7 @@ pub struct Packed<'a> {
 }
 
 impl<'a> Packed<'a> {
-    pub fn on_host(address: u64) -> Self {
+    pub fn on_host(address: Region<'a>) -> Self {
         Self { address, mapped: None, scattered: None, via: Via::Staged }
     }
 
@@ -36,7 +37,7 @@ impl<'a> Packed<'a> {
     /// The bytes of a buffer that is all on one GPU.
     pub fn inside(buffer: &'a Buffer) -> Option<Self> {
         let contiguous = buffer.view().as_contiguous();
-        let address = contiguous.unwrap_or(buffer.address);
+        let address = contiguous.unwrap_or(buffer.address.into());
         Some(Self {
             address,
             mapped: Some((buffer.gpu()?.id(), address)),
@@ -47,22 +48,23 @@ impl<'a> Packed<'a> {
 
     /// For bytes that really are packed: the same, borrowing nothing.
     pub fn detached(self) -> Packed<'static> {
-        Packed { address: self.address, mapped: self.mapped, scattered: None, via: self.via }
+        let mapped = self.mapped.map(|(gpu, at)| (gpu, at.detached()));
+        Packed { address: self.address.detached(), mapped, scattered: None, via: self.via }
     }
 
     pub fn plus(self, bytes: Bytes) -> Self {
         match self.scattered {
             Some((layout, skip)) => Self { scattered: Some((layout, skip + bytes)), ..self },
             None => Self {
-                address: self.address + bytes,
-                mapped: self.mapped.map(|(gpu, at)| (gpu, at + bytes)),
+                address: self.address.offset(bytes as i64),
+                mapped: self.mapped.map(|(gpu, at)| (gpu, at.offset(bytes as i64))),
                 ..self
             },
         }
     }
 
     /// The bytes as a kernel sees them at `address`.
-    pub fn view(&self, address: u64) -> View<'a> {
+    pub fn view(&self, address: Region<'a>) -> View<'a> {
         self.scattered.map_or(View::contiguous(address), |(layout, skip)| View { layout, address, skip })
     }
 }
@@ -116,21 +118,26 @@ impl Staging {
     pub fn packed(&self) -> Packed<'_> {
         match &self.memory {
             Memory::Slab(lease) => Packed {
-                address: lease.address,
-                mapped: (self.route != Route::Staged).then_some((lease.gpu(), lease.mapped)),
+                address: lease.region(),
+                mapped: (self.route != Route::Staged).then_some((lease.gpu(), lease.mapped())),
                 scattered: None,
                 via: self.route.into(),
             },
-            Memory::Pageable(memory) => Packed::on_host(memory.address()),
+            Memory::Pageable(memory) => Packed::on_host(memory.region()),
+        }
+    }
+
+    #[inline]
+    pub fn region(&self) -> Region<'_> {
+        match &self.memory {
+            Memory::Slab(lease) => lease.region(),
+            Memory::Pageable(memory) => memory.region(),
         }
     }
 
     #[inline]
     pub fn address(&self) -> u64 {
-        match &self.memory {
-            Memory::Slab(lease) => lease.address,
-            Memory::Pageable(memory) => memory.address(),
-        }
+        self.region().addr()
     }
 
     pub fn is_pageable(&self) -> bool {

@@ -6,7 +6,7 @@ use crate::ipc::Remote;
 use crate::shape::{PARTICLE_EXTENT, PARTICLE_FIELDS, Pattern, Repeat, Shape, Strided};
 use crate::timer::Contender;
 use anyhow::{Result, bail};
-use cuda::driver::DevicePointer;
+use cuda::DevicePointer;
 use cuda::owned::{Gpu, Ptx, THREADS};
 use std::ops::Range;
 

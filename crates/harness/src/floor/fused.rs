@@ -9,7 +9,7 @@ use crate::shape::Strided;
 use crate::timer::Operation;
 use anyhow::Result;
 use bytemuck::NoUninit;
-use cuda::driver::DevicePointer;
+use cuda::DevicePointer;
 use cuda::owned::{Gpu, Kernel, Ptx, THREADS};
 use std::time::Duration;
 

@@ -15,8 +15,8 @@ fn varied(messages: &[Message]) -> Result<Varied> {
     let ((_, _, datatype), extent) = (messages[0].parts(), messages[0].description.extent());
     assert!(messages.iter().all(|message| message.datatype.handle == datatype));
     let addresses = || messages.iter().map(|message| message.place.address());
-    let address = addresses().min_by_key(|address| address.0).unwrap_or_default();
-    let starts = ints(addresses().map(|own| (own.0 - address.0) as usize / extent))?;
+    let address = addresses().min_by_key(|address| address.addr()).unwrap_or_default();
+    let starts = ints(addresses().map(|own| (own.addr() - address.addr()) as usize / extent))?;
     Ok(Varied { address, counts: messages.iter().map(|message| message.count).collect(), starts, datatype })
 }
 

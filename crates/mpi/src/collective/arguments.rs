@@ -152,7 +152,8 @@ impl Signature {
                 array(words[place], self.large || self.has_wide_displacements())
             });
             Side {
-                address: Address(words[address] as u64),
+                // SAFETY: passed on to the caller.
+                address: unsafe { Address::new(words[address] as u64) },
                 shape,
                 counts: Numbers::new(counts),
                 displacements: Numbers::new(displacements),

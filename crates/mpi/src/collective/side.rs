@@ -93,7 +93,7 @@ impl Side<'_> {
     }
 
     pub fn is_in_place(&self) -> bool {
-        self.address.0 == abi().in_place as u64
+        self.address.addr() == abi().in_place as u64
     }
 
     pub fn has_null_array(&self) -> bool {
@@ -128,10 +128,6 @@ impl Side<'_> {
         } else {
             self.displacements.get(block)
         };
-        Data::new(
-            Address(self.address.0.wrapping_add_signed(place.wrapping_mul(extent))),
-            count,
-            self.datatype(block),
-        )
+        Data::new(self.address.offset(place.wrapping_mul(extent)), count, self.datatype(block))
     }
 }

@@ -60,10 +60,12 @@ pub struct Typed {
 impl Typed {
     /// The buffer starts at the lowest of the blocks.
     pub fn new(blocks: &[Data]) -> Result<Self> {
-        let lowest = blocks.iter().map(|block| block.address.0).min().unwrap_or_default();
-        let offsets: Vec<_> = blocks.iter().map(|block| (block.address.0 - lowest) as i64).collect();
+        let lowest =
+            blocks.iter().map(|block| block.address).min_by_key(|address| address.addr()).unwrap_or_default();
+        let offsets: Vec<_> =
+            blocks.iter().map(|block| (block.address.addr() - lowest.addr()) as i64).collect();
         Ok(Self {
-            address: Address(lowest),
+            address: lowest,
             counts: blocks.iter().map(narrow_count).collect::<Result<_>>()?,
             narrow_offsets: offsets.iter().map(|offset| c_int::try_from(*offset).ok()).collect(),
             offsets,

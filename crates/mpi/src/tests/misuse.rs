@@ -7,7 +7,7 @@ use crate::handle::{Address, Comm, Datatype, Rank, Request};
 use crate::message::{self, Envelope, Target};
 use crate::{Out, PMPI, Status};
 
-const DATA: Data = Data { address: Address(0), count: 1, datatype: Datatype(1) };
+const DATA: Data = Data { address: Address::NULL, count: 1, datatype: Datatype(1) };
 const TARGET: Target = Target::Envelope(Envelope { peer: Rank(0), tag: 0, comm: Comm(1) });
 
 #[test]

@@ -73,7 +73,7 @@ pub fn is_too_large(allocation: &Allocation) -> bool {
     allocation
         .gpu
         .device()
-        .is_ok_and(|device| allocation.range.end - allocation.range.start > device.memory / SHARE)
+        .is_ok_and(|device| allocation.range().end - allocation.range().start > device.memory / SHARE)
 }
 
 /// Whether a peer still maps a freed allocation that had some of this one's addresses. The peer's driver would then
@@ -85,8 +85,8 @@ pub fn is_shadowed(allocation: &Allocation) -> bool {
     }
     let table = &mut *TABLE.lock();
     let overlaps =
-        |range: &Range<u64>| range.start < allocation.range.end && allocation.range.start < range.end;
-    if table.by_id.iter().any(|(id, export)| *id != allocation.id && overlaps(&export.allocation.range)) {
+        |range: &Range<u64>| range.start < allocation.range().end && allocation.range().start < range.end;
+    if table.by_id.iter().any(|(id, export)| *id != allocation.id && overlaps(export.allocation.range())) {
         table.retire_freed();
     }
     table.reclaim_slots();
@@ -133,7 +133,8 @@ impl Exports {
                 return None;
             }
         }
-        let bytes = if terms == Terms::Always { 0 } else { allocation.range.end - allocation.range.start };
+        let bytes =
+            if terms == Terms::Always { 0 } else { allocation.range().end - allocation.range().start };
         self.reclaim_slots();
         // The service thread is what makes room, since looking for it takes a query for each export.
         let share = allocation.gpu.device().ok()?.memory / SHARE;
@@ -161,7 +162,7 @@ impl Exports {
         for (_, export) in self.by_id.extract_if(|_, export| export.allocation.is_gone()) {
             mailbox().own().exports[export.slot].id.store(0, SeqCst);
             export.importers.iter().for_each(|peer| mailbox().station(*peer).ring_bell());
-            self.closing.push((export.slot, export.allocation.range.clone()));
+            self.closing.push((export.slot, export.allocation.range().clone()));
             self.bytes -= export.bytes;
         }
     }

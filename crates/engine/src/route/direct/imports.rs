@@ -38,10 +38,11 @@ impl Imports {
             self.0.insert(name, Mapping::open(gpu, export, name.id)?);
             Counter::Mappings.add();
         }
-        let allocation = self.0[&name].allocation.clone();
-        let layout = source::decode(&words, ticket.bytes, allocation.range.end - allocation.range.start)?;
+        let import = self.0[&name].import();
+        let allocation = import.allocation().clone();
+        let layout = source::decode(&words, ticket.bytes, allocation.range().end - allocation.range().start)?;
         Some(Buffer {
-            address: allocation.range.start,
+            address: import.region().spanning(layout.span()),
             layout,
             home: Home::Device { allocation, within: true },
         })

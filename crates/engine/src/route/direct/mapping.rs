@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use cuda::{Allocation, Gpu, Import};
+use cuda::{Gpu, Import};
 use node::Export;
 
 /// Several times what a close takes on an idle device.
@@ -33,10 +33,7 @@ impl Drop for Counted {
 /// Dropped in this order.
 type Open = (Import, Counted);
 
-pub struct Mapping {
-    pub allocation: Arc<Allocation>,
-    open: Option<Open>,
-}
+pub struct Mapping(Option<Open>);
 
 impl Mapping {
     /// `None` if the export is no longer that of allocation `id`, or the driver refuses.
@@ -55,7 +52,11 @@ impl Mapping {
             if busy { gpu.import(handle) } else { Err(error) }
         });
         let import = import.inspect_err(|error| log::debug!("can't map a peer's memory: {error}")).ok()?;
-        Some(Self { allocation: import.0.clone(), open: Some((import, counted)) })
+        Some(Self(Some((import, counted))))
+    }
+
+    pub fn import(&self) -> &Import {
+        &self.0.as_ref().expect("only dropping takes it").0
     }
 }
 
@@ -72,7 +73,7 @@ impl Drop for Mapping {
             };
             *closer = cuda::spawn("tempi-unmap", close).ok().map(|thread| (sender, thread));
         }
-        if let Some(((sender, _), open)) = closer.as_ref().zip(self.open.take()) {
+        if let Some(((sender, _), open)) = closer.as_ref().zip(self.0.take()) {
             CLOSING.fetch_add(1, SeqCst);
             let _ = sender.send(open);
         }

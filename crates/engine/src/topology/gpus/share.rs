@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use rustc_hash::FxBuildHasher;
 
 use crate::topology::World;
-use cuda::driver::Failure;
+use cuda::Failure;
 use cuda::inventory::{self, Card};
 use formats::config;
 use mpi::Result;
