@@ -1,12 +1,14 @@
 //! What every exported call does on its way in and out.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use engine::datatype;
 use engine::p2p;
 use engine::route::policy;
+use formats::{config, report};
 pub use mpi::Entered;
 use mpi::abi::{Errhandler, File, Op, Win};
 use mpi::{
@@ -81,9 +83,19 @@ fn admits_while_idle(call: Call, kind: Kind) -> bool {
     let wanted = kind == Kind::Lifecycle || !call.exists() || p2p::is_tracking();
     let known = wanted && mpi::detect().is_some();
     if kind == Kind::Lifecycle && !known {
-        super::lifecycle::report_unknown_library();
+        report_unknown_library();
     }
     known
+}
+
+fn report_unknown_library() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        report::start_logging(config::get().output_level);
+        if !config::get().disable {
+            log::warn!("this MPI has none of the ABIs of Open MPI, MPICH or MPI 5; leaving every call to it");
+        }
+    });
 }
 
 /// Runs a call's body, with what its kind asks for before and after.

@@ -90,16 +90,6 @@ fn wants_thread_multiple() -> bool {
     config::get().burst && !config::get().disable
 }
 
-pub fn report_unknown_library() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        report::start_logging(config::get().output_level);
-        if !config::get().disable {
-            log::warn!("this MPI has none of the ABIs of Open MPI, MPICH or MPI 5; leaving every call to it");
-        }
-    });
-}
-
 /// Does what needs no other rank, the first time. Returns what is wrong with the knobs.
 fn start() -> Vec<String> {
     static ONCE: Once = Once::new();

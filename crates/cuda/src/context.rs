@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
+use super::attributes::buffer_id;
 use super::driver::{CUcontext, DevicePointer};
-use super::pointer::buffer_id;
-use super::{Error, Result, cuda};
+use super::error::{Error, Result};
+use super::loaded::cuda;
 
 /// Our reference to a device's primary context.
 pub struct Retained(c_int);

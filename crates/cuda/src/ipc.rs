@@ -4,36 +4,16 @@ use std::sync::Arc;
 
 use address::Region;
 
-use super::driver::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUipcMemHandle, CUuuid};
-use super::pointer::{buffer_id, range_at};
-use super::{Allocation, Gpu, Result, cuda};
+use super::attributes::{buffer_id, range_at};
+use super::driver::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUipcMemHandle};
+use super::error::Result;
+use super::gpu::Gpu;
+use super::loaded::cuda;
+use super::pointer::Allocation;
 
 pub type IpcHandle = [u64; 8];
 
-/// The facts of a device that peers need.
-#[derive(Clone, Copy)]
-pub struct Device {
-    /// The same in every process, whatever `CUDA_VISIBLE_DEVICES` says.
-    pub identity: u64,
-    pub memory: u64,
-}
-
 impl Gpu {
-    pub fn device(&self) -> Result<Device> {
-        if let Some(device) = self.device.get() {
-            return Ok(*device);
-        }
-        let (_entered, mut device, mut uuid, mut memory) = (self.context.enter()?, 0, CUuuid([0; 2]), 0);
-        // SAFETY: these only write their results.
-        unsafe {
-            cuda().cuCtxGetDevice(&mut device)?;
-            cuda().cuDeviceGetUuid_v2(&mut uuid, device)?;
-            cuda().cuDeviceTotalMem_v2(&mut memory, device)?;
-        }
-        let identity = uuid.0[0].rotate_left(17) ^ uuid.0[1].wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Ok(*self.device.get_or_init(|| Device { identity: identity | 1, memory: memory as u64 }))
-    }
-
     /// Maps another process's allocation.
     pub fn import(self: &Arc<Self>, handle: IpcHandle) -> Result<Import> {
         let (_entered, mut start) = (self.context.enter()?, 0);

@@ -9,10 +9,11 @@ use layout::plan::Batch;
 
 use super::context::Context;
 use super::driver::{CUfunction, CUmodule};
+use super::error::{Error, Result};
+use super::loaded::cuda;
 use super::slab::Lease;
 use super::stream::Stream;
 use super::tables::Resident;
-use super::{Error, Result, cuda};
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 const MOST_BLOCKS: u64 = i32::MAX as u64;

@@ -1,15 +1,18 @@
-//! Tells device memory from host memory.
+//! Tells device memory from host memory, and finds the GPU that it is on.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::attributes::{is_initialised, query};
+use super::context;
 use super::driver::*;
-use super::{DRIVER, Gpu, Result};
+use super::error::Result;
+use super::gpu::Gpu;
+use super::loaded::DRIVER;
 
 /// A piece of device or managed memory.
 pub struct Allocation {
@@ -51,44 +54,6 @@ impl Allocation {
 /// Allocations by their number. While one is alive so is its context, so a hit needs no other query.
 static RECENT: Mutex<[Option<Arc<Allocation>>; 256]> = Mutex::new([const { None }; 256]);
 
-#[inline]
-fn query<const N: usize>(
-    cuda: &Driver,
-    address: u64,
-    which: [c_uint; N],
-) -> std::result::Result<[u64; N], Failure> {
-    // Some attributes are narrower than a word, which comes to the same on a little-endian machine.
-    let mut values = [0u64; N];
-    let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
-    // SAFETY: each attribute fits its place. The address is only looked up.
-    unsafe { cuda.cuPointerGetAttributes(N as c_uint, which.as_ptr(), places.as_mut_ptr(), address) }
-        .map(|()| values)
-}
-
-/// Whether the application has initialised the driver. Until then it has no device memory.
-#[inline]
-pub fn is_initialised() -> bool {
-    static SEEN: AtomicBool = AtomicBool::new(false);
-    SEEN.load(Relaxed)
-        || DRIVER.as_ref().is_some_and(|cuda| {
-            let (which, mut kind) = (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u64);
-            // SAFETY: as in `query`, which would spend time on naming the error.
-            let status = unsafe {
-                (cuda.cuPointerGetAttributes)(
-                    1,
-                    &which,
-                    &mut (&raw mut kind).cast(),
-                    (&raw const SEEN) as u64,
-                )
-            };
-            let initialised = status != CUDA_ERROR_NOT_INITIALIZED && status != CUDA_ERROR_STUB_LIBRARY;
-            if initialised {
-                SEEN.store(true, Relaxed);
-            }
-            initialised
-        })
-}
-
 /// The allocation at an address, or `None` for host memory, pinned or not.
 #[inline]
 pub fn find_allocation(address: u64) -> Result<Option<Arc<Allocation>>> {
@@ -116,7 +81,7 @@ fn describe(cuda: &Driver, address: u64, id: u64) -> Result<Arc<Allocation>> {
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     ];
     let [context, ordinal, managed, start, size] = query(cuda, address, which)?;
-    let gpu = Gpu::of(CUcontext(context as usize), ordinal as c_int)?;
+    let gpu = gpu_of(CUcontext(context as usize), ordinal as c_int)?;
     let (plain, managed) = (context != 0 && managed == 0, managed != 0);
     let allocation = Arc::new(Allocation {
         gpu,
@@ -134,16 +99,40 @@ fn describe(cuda: &Driver, address: u64, id: u64) -> Result<Arc<Allocation>> {
     Ok(allocation)
 }
 
-pub(super) fn forget_allocations() {
+fn forget_allocations() {
     let _forgotten = RECENT.lock().each_mut().map(Option::take);
 }
 
-/// The number of the allocation at an address, or 0 if there is none.
-pub(super) fn buffer_id(cuda: &Driver, address: u64) -> std::result::Result<u64, Failure> {
-    query(cuda, address, [CU_POINTER_ATTRIBUTE_BUFFER_ID]).map(|[id]| id)
+static GPUS: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
+
+/// The state for the context in which kernels can reach memory of this context, which may be null, and device.
+fn gpu_of(owner: CUcontext, ordinal: c_int) -> Result<Arc<Gpu>> {
+    let (handle, retained) = context::choose(owner, ordinal)?;
+    let find = |gpus: &[Arc<Gpu>]| -> Result<Option<Arc<Gpu>>> {
+        let Some(gpu) = gpus.iter().find(|gpu| gpu.context.handle == handle) else { return Ok(None) };
+        Ok(gpu.context.is_alive()?.then(|| gpu.clone()))
+    };
+    let known = find(&GPUS.read())?;
+    let gpu = match known {
+        Some(gpu) => gpu,
+        None => {
+            let mut gpus = GPUS.write();
+            match find(&gpus)? {
+                Some(gpu) => gpu,
+                None => {
+                    forget_allocations();
+                    gpus.retain(|gpu| gpu.context.handle != handle && gpu.context.is_alive().unwrap_or(true));
+                    Gpu::new(handle).inspect(|gpu| gpus.push(gpu.clone()))?
+                }
+            }
+        }
+    };
+    gpu.context.keep(retained);
+    Ok(gpu)
 }
 
-pub(super) fn range_at(cuda: &Driver, address: u64) -> std::result::Result<Range<u64>, Failure> {
-    query(cuda, address, [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE])
-        .map(|[start, size]| start..start + size)
+/// Gives everything back to the driver, once the last user of each context is gone.
+pub fn release_all() {
+    forget_allocations();
+    GPUS.write().clear();
 }

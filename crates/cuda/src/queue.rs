@@ -6,28 +6,18 @@ use address::Region;
 use formats::config;
 use formats::report::Counter;
 use layout::descriptor::Level;
-use layout::plan::{Batch, Tables};
+use layout::plan::Tables;
 use layout::table::Table;
 use layout::{List, Transfer};
 
+use super::error::{Error, Result};
+use super::gpu::Gpu;
+use super::lane::Lane;
 use super::launch::{Kernels, Launch};
+use super::loaded::cuda;
+use super::slab::Lease;
 use super::stream::{Marker, MarkerStream, Order, Stream};
 use super::tables::Resident;
-use super::{Error, Gpu, Lease, Result, cuda};
-
-/// A stream that serves one fence at a time, with what that fence's work uses.
-pub struct Lane {
-    stream: Stream,
-    order: Order,
-    batch: Batch,
-    launches: Vec<Arc<Launch>>,
-    scratch: Vec<Lease>,
-    /// A copy engine has moved some of the data.
-    copies: bool,
-    /// Tables that other streams may use only once this one has drained.
-    fresh: Vec<(Arc<List>, Arc<Resident>)>,
-    uploaded: Vec<Vec<u64>>,
-}
 
 /// Work in stream order.
 pub struct Queue<'a> {

@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Context, GpuId};
 use super::driver::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, DevicePointer};
+use super::error::Result;
+use super::loaded::cuda;
 use super::ranges::FreeRanges;
-use super::{Result, cuda};
 use cpu::HostMemory;
 use formats::report::{Counter, Range};
 

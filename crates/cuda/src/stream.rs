@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use super::context::Context;
 use super::driver::*;
-use super::{Result, cuda};
+use super::error::Result;
+use super::loaded::cuda;
 
 /// What work on a stream of ours follows.
 #[derive(Clone, Copy, PartialEq, Eq)]

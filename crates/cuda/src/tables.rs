@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use super::Lease;
+use super::slab::Lease;
 use layout::List;
 use layout::descriptor::Level;
 

@@ -19,8 +19,8 @@ pub struct Shared<'a> {
 /// Where our kernels find a rank's buffer.
 #[derive(Clone, Copy)]
 pub struct Remote<'a> {
-    pub start: DevicePointer,
-    pub len: usize,
+    pub(crate) start: DevicePointer,
+    pub(crate) len: usize,
     mapping: PhantomData<&'a Shared<'a>>,
 }
 

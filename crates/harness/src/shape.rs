@@ -137,6 +137,24 @@ impl Shape {
         (self.run().offset + self.datatype.reach(self.count).end) as usize
     }
 
+    /// Panics unless it fits a buffer of this length, and its pattern stays within its datatype's bytes.
+    pub(crate) fn check(&self, len: usize) {
+        let (reach, bytes) = match &self.pattern {
+            Pattern::Strided(pattern) => (pattern.reach(), pattern.bytes()),
+            Pattern::Particles { count } => {
+                let same = Self::particles("", *count);
+                (0..same.span() as isize, same.bytes())
+            }
+            Pattern::List => (0..0, self.bytes()),
+        };
+        assert!(
+            self.span() <= len
+                && reach.start >= 0
+                && reach.end as usize <= self.span()
+                && bytes == self.bytes()
+        );
+    }
+
     pub fn blocks(&self) -> Vec<Range<usize>> {
         let mut blocks = vec![];
         self.datatype.each_block(self.run(), |block| blocks.push(block));

@@ -9,28 +9,27 @@ mod builder;
 pub mod descriptor;
 mod list;
 pub mod plan;
+mod probes;
 pub mod table;
 #[cfg(test)]
 mod tests;
+mod view;
 mod walk;
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use address::Region;
 use smallvec::SmallVec;
 
 pub use builder::Builder;
-pub use list::{Body, List, Part, Span};
+pub use probes::GRANULE;
+pub use view::{Transfer, View};
 
 /// A length, or a position in packed order.
 pub type Bytes = u64;
 /// A distance in memory.
 pub type Offset = i64;
-
-/// GPU drivers take address space in aligned pieces of this size. So one never holds both host and device
-/// memory, and neither can hide between two addresses of the other kind that are closer than this.
-pub const GRANULE: Offset = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim {
@@ -52,6 +51,58 @@ pub struct Layout {
     /// Innermost first. Every count is at least 2, and no dimension continues the one inside it.
     dims: SmallVec<[Dim; 3]>,
     leaf: Leaf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Body {
+    Block(Bytes),
+    /// Never contiguous, and its own offset is 0.
+    Nested(Arc<Layout>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub offset: Offset,
+    pub body: Body,
+}
+
+/// A block of a list, in a third of the room of a [`Part`].
+#[derive(Debug)]
+pub struct Span {
+    pub offset: i32,
+    pub bytes: u32,
+}
+
+/// At least two parts, the first at offset 0.
+#[derive(Debug)]
+pub struct List {
+    pub parts: Vec<Part>,
+    pub size: Bytes,
+    /// Every part is a plain block.
+    pub flat: bool,
+    /// Every part has the same body.
+    pub uniform: bool,
+    blocks: u64,
+    span: Range<Offset>,
+    end: Offset,
+    alignment_bits: u64,
+    hash: u64,
+    probes: OnceLock<Vec<Offset>>,
+    spans: OnceLock<Option<Box<[Span]>>>,
+}
+
+impl PartialEq for List {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for List {}
+
+impl Hash for List {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.hash);
+    }
 }
 
 impl Layout {
@@ -152,33 +203,6 @@ impl Layout {
         self.dims.iter().fold(leaf, |bits, dim| bits | dim.stride as u64)
     }
 
-    /// Offsets that between them meet every kind of memory that the layout touches.
-    pub fn probes(&self) -> impl Iterator<Item = Offset> + '_ {
-        let span = self.span();
-        let inside = match &self.leaf {
-            Leaf::Block(_) => &[],
-            Leaf::List(list) => list.probes(),
-        };
-        // Equal allocations made in a row are equally spaced, so a short list of them becomes a stride.
-        const MOST_APART: usize = 256;
-        let mut starts: SmallVec<[Offset; 1]> = smallvec::smallvec![self.offset];
-        for dim in self.dims.iter().filter(|dim| {
-            dim.reach().unsigned_abs() > GRANULE as u64 && dim.stride.unsigned_abs() > GRANULE as u64 / 2
-        }) {
-            if starts.len().saturating_mul(dim.count as usize) <= MOST_APART {
-                starts = (0..dim.count as i64)
-                    .flat_map(|index| {
-                        starts.iter().map(move |at| at.wrapping_add(index.wrapping_mul(dim.stride)))
-                    })
-                    .collect();
-            }
-        }
-        [span.start, span.end - 1]
-            .into_iter()
-            .chain(starts)
-            .chain(inside.iter().map(|at| at.wrapping_add(self.offset)))
-    }
-
     fn leaves(&self) -> u64 {
         self.dims.iter().fold(1, |product, dim| product.saturating_mul(dim.count))
     }
@@ -209,74 +233,5 @@ impl Leaf {
             Self::Block(bytes) => *bytes as Offset,
             Self::List(list) => list.end,
         }
-    }
-}
-
-/// A layout at an address, read or written from the position `skip` on.
-#[derive(Clone, Copy, Debug)]
-pub struct View<'a> {
-    pub layout: &'a Layout,
-    pub address: Region<'a>,
-    pub skip: Bytes,
-}
-
-static ENDLESS: Layout = Layout { offset: 0, dims: SmallVec::new_const(), leaf: Leaf::Block(1 << 62) };
-
-impl<'a> View<'a> {
-    #[inline]
-    pub fn contiguous(address: Region<'a>) -> Self {
-        Self { layout: &ENDLESS, address, skip: 0 }
-    }
-
-    pub fn skipping(self, bytes: Bytes) -> Self {
-        Self { skip: self.skip + bytes, ..self }
-    }
-
-    /// The address of the first byte, if the rest follow it.
-    #[inline]
-    pub fn as_contiguous(&self) -> Option<Region<'a>> {
-        self.layout.is_contiguous().then(|| self.origin().offset(self.skip as Offset))
-    }
-
-    /// The address of position 0.
-    #[inline]
-    pub fn origin(&self) -> Region<'a> {
-        self.address.offset(self.layout.offset)
-    }
-
-    #[inline(never)]
-    fn check(self, bytes: Bytes) {
-        match self.as_contiguous() {
-            Some(first) => first.holding(bytes),
-            None => {
-                assert!(self.skip.saturating_add(bytes) <= self.layout.size(), "outside the layout");
-                self.address.spanning(self.layout.span())
-            }
-        };
-    }
-}
-
-/// The one primitive: `bytes` bytes, in packed order, from one view to another.
-#[derive(Clone, Copy, Debug)]
-pub struct Transfer<'a> {
-    pub from: View<'a>,
-    pub to: View<'a>,
-    pub bytes: Bytes,
-}
-
-impl Transfer<'_> {
-    /// Panics if it would pass an end of memory of ours.
-    #[inline(always)]
-    pub fn check(self) {
-        if self.from.address.is_bounded() {
-            self.from.check(self.bytes);
-        }
-        if self.to.address.is_bounded() {
-            self.to.check(self.bytes);
-        }
-    }
-
-    pub fn reversed(self) -> Self {
-        Self { from: self.to, to: self.from, ..self }
     }
 }

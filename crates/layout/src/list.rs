@@ -1,30 +1,13 @@
 //! Irregular sequences of parts. Equal lists are one object, so they compare in constant time and share
 //! a device table.
 
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::ops::Range;
+use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Bytes, GRANULE, Layout, Leaf, Offset};
-
-/// Bounds the probes that a list inherits from those inside it.
-const INHERITED_PROBES: usize = 1 << 16;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Body {
-    Block(Bytes),
-    /// Never contiguous, and its own offset is 0.
-    Nested(Arc<Layout>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Part {
-    pub offset: Offset,
-    pub body: Body,
-}
+use super::{Body, Bytes, Layout, Leaf, List, Part, Span};
 
 impl Body {
     #[inline]
@@ -54,45 +37,6 @@ impl Body {
 impl Part {
     pub fn layout(&self) -> Layout {
         self.body.with_layout(Layout::clone).shifted(self.offset)
-    }
-}
-
-/// A block of a list, in a third of the room of a [`Part`].
-#[derive(Debug)]
-pub struct Span {
-    pub offset: i32,
-    pub bytes: u32,
-}
-
-/// At least two parts, the first at offset 0.
-#[derive(Debug)]
-pub struct List {
-    pub parts: Vec<Part>,
-    pub size: Bytes,
-    /// Every part is a plain block.
-    pub flat: bool,
-    /// Every part has the same body.
-    pub uniform: bool,
-    pub(super) blocks: u64,
-    pub(super) span: Range<Offset>,
-    pub(super) end: Offset,
-    pub(super) alignment_bits: u64,
-    hash: u64,
-    probes: OnceLock<Vec<Offset>>,
-    spans: OnceLock<Option<Box<[Span]>>>,
-}
-
-impl PartialEq for List {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
-impl Eq for List {}
-
-impl Hash for List {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash);
     }
 }
 
@@ -161,28 +105,5 @@ impl List {
         self.spans
             .get_or_init(|| self.flat.then(|| self.parts.iter().map(span).collect()).flatten())
             .as_deref()
-    }
-
-    /// The ends of the parts, thinned to about one a granule.
-    pub(super) fn probes(&self) -> &[Offset] {
-        if self.span.end.wrapping_sub(self.span.start) <= GRANULE {
-            return &[];
-        }
-        self.probes.get_or_init(|| {
-            let each = 2 + INHERITED_PROBES / self.parts.len();
-            let mut ends = Vec::new();
-            for Part { offset, body } in &self.parts {
-                body.with_layout(|layout| ends.extend(layout.probes().take(each).map(|at| at + offset)));
-            }
-            ends.sort_unstable();
-            let mut kept = vec![ends[0]];
-            for pair in ends[1..].windows(2) {
-                if pair[1] - kept[kept.len() - 1] > GRANULE {
-                    kept.push(pair[0]);
-                }
-            }
-            kept.extend(ends.last());
-            kept
-        })
     }
 }

@@ -1,11 +1,14 @@
 //! Decides which process takes which vertex of a graph. It knows nothing of MPI.
+#![deny(unsafe_code)]
 
 mod bisection;
 mod boxes;
 pub mod gpus;
 mod graph;
+#[allow(unsafe_code, reason = "it calls C")]
 mod kahip;
 mod lattice;
+#[allow(unsafe_code, reason = "it calls C")]
 mod partitioner;
 mod refine;
 pub mod stencil;

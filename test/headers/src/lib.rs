@@ -1,4 +1,5 @@
 //! Compiles and runs the C programs with which tests check our declarations against the real headers.
+#![forbid(unsafe_code)]
 
 use std::path::Path;
 use std::process::Command;

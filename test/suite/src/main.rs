@@ -1,4 +1,5 @@
 //! The end-to-end tests: every row of `areas/`, on every MPI that is installed. See docs/testing.md.
+#![forbid(unsafe_code)]
 
 mod areas;
 mod batch;

@@ -5,15 +5,6 @@ use anyhow::{Result, ensure};
 use crate::output::Output;
 use crate::row::Row;
 
-pub const NO_DIRECT: &str = "TEMPI_NO_DIRECT=";
-
-/// Whether `NAME=value` is a knob that keeps a node off the direct route.
-pub fn turns_direct_off(variable: &str) -> bool {
-    let knobs = Route::ORDINARY.map(Route::knob);
-    let others = [NO_DIRECT, "TEMPI_CONTIGUOUS_STAGED=", "TEMPI_NO_TYPE_COMMIT=", "TEMPI_DISABLE="];
-    knobs.iter().map(String::as_str).chain(others).any(|knob| variable.starts_with(knob))
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     Oneshot,

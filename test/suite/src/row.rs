@@ -9,7 +9,6 @@ use crate::job::{Job, Preload};
 use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
-use crate::route::{self, NO_DIRECT};
 
 #[derive(Clone)]
 pub enum Verdict {
@@ -130,7 +129,7 @@ impl Row {
     /// The same test with the direct route off, if it has several ranks and leaves that route on.
     pub fn without_direct(&self) -> Option<Self> {
         let Action::Cases(cases) = &self.action else { return None };
-        let turned_off = cases.job.variables.iter().any(|(_, variable)| route::turns_direct_off(variable));
+        let turned_off = cases.job.variables.iter().any(|(_, variable)| turns_direct_off(variable));
         (cases.job.ranks > 1 && !self.needs_direct && !turned_off).then(|| {
             let (name, action) = (self.name.clone(), Action::Cases(cases.clone()));
             Self { name, action, everywhere: false, ..*self }.variant("no_direct").ordinary()
@@ -214,4 +213,13 @@ impl Row {
     pub fn warns(self, words: &'static [&'static str]) -> Self {
         self.check(|output| output.warned_once(words))
     }
+}
+
+pub const NO_DIRECT: &str = "TEMPI_NO_DIRECT=";
+
+/// Whether `NAME=value` is a knob that keeps a node off the direct route.
+fn turns_direct_off(variable: &str) -> bool {
+    let routes = ["TEMPI_DATATYPE_ONESHOT=", "TEMPI_DATATYPE_STAGED=", "TEMPI_DATATYPE_DEVICE="];
+    let others = [NO_DIRECT, "TEMPI_CONTIGUOUS_STAGED=", "TEMPI_NO_TYPE_COMMIT=", "TEMPI_DISABLE="];
+    routes.iter().chain(&others).any(|knob| variable.starts_with(knob))
 }

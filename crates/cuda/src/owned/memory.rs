@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use super::gpu::{Error, Gpu};
+use crate::attributes::range_at;
 use crate::driver::{
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CU_MEMHOSTALLOC_DEVICEMAP, CUipcMemHandle, DevicePointer,
 };
-use crate::pointer::range_at;
 
 pub type IpcHandle = [u64; 8];
 

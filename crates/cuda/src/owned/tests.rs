@@ -1,7 +1,7 @@
 //! These need a driver: run them under `scripts/with-simulated-gpu`.
 
 use super::{Error, Gpu, Ptx};
-use crate::pointer::buffer_id;
+use crate::attributes::buffer_id;
 
 #[test]
 fn device_memory_keeps_its_bytes_until_it_is_dropped() {

@@ -3,8 +3,7 @@
 //! Libraries choose algorithms and segments by count, so a staged buffer keeps its counts, with a
 //! contiguous type of the same size.
 
-use super::Share;
-use super::stage::{Item, Stage};
+use super::stage::{Item, Share, Stage};
 use crate::datatype;
 use crate::route::{Buffer, Constraints, Staging, Survey, policy};
 use crate::topology::{self, Communicator};

@@ -18,14 +18,7 @@ use crate::route::{Survey, policy};
 use crate::topology::Communicator;
 use mpi::collective::{Arguments, Form, Pattern, Shape, Side};
 use mpi::{Call, Data, Error, Rank, Result, abi, quirks};
-use stage::Stage;
-
-/// What one rank does in a call: how many blocks it sends and receives.
-#[derive(Clone, Copy)]
-struct Share {
-    sent: usize,
-    received: usize,
-}
+use stage::{Share, Stage};
 
 pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     let (signature, request) = (arguments.signature, arguments.request());

@@ -3,9 +3,9 @@
 //! All ranks must make the same choice, so it depends on nothing that only one of them knows, such as what
 //! memory its buffers are in.
 
-use super::Share;
 use super::blocks::data_blocks;
 use super::private::Private;
+use super::stage::Share;
 use crate::p2p::{Operation, Role, Routes, group};
 use crate::topology::{self, Communicator};
 use formats::config::Alltoallv;

@@ -1,8 +1,7 @@
 //! The general form of reductions. The library keeps the caller's datatype and operator, and works on host
 //! mirrors, so the result is its own and user operators can read their arguments.
 
-use super::Share;
-use super::stage::{Reflection, Stage};
+use super::stage::{Reflection, Share, Stage};
 use crate::route::{Mirror, policy};
 use crate::topology::Communicator;
 use mpi::collective::{Arguments, Form, Pattern, Rewritten, Shape};

@@ -7,6 +7,13 @@ use mpi::Datatype;
 use mpi::collective::{Arguments, Arrays, Rewritten};
 use mpi::datatype::OwnedType;
 
+/// What one rank does in a call: how many blocks it sends and receives.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub sent: usize,
+    pub received: usize,
+}
+
 /// Part of a buffer, and its place in a staging.
 pub struct Item {
     pub buffer: Buffer,

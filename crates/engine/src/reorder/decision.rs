@@ -4,7 +4,6 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
-use super::Move;
 use crate::topology::World;
 use formats::config::{self, Placement};
 use mpi::topology::Edges;
@@ -15,6 +14,14 @@ use placement::{self, Axis, Graph, Kahip, Method, Partitioner};
 const MOST_EDGES: i64 = 1 << 25;
 /// In place of every move, when no process is to move.
 const STAY: [c_int; 2] = [-1; 2];
+
+/// What one process is to do.
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub new_rank: c_int,
+    /// The process that takes over this one's old rank.
+    pub heir: c_int,
+}
 
 static KAHIP: LazyLock<Option<Kahip>> = LazyLock::new(|| {
     let missing = |error: &_| log::warn!("cannot load KaHIP ({error}); using METIS. See TEMPI_KAHIP_LIBRARY");

@@ -9,6 +9,7 @@ mod decision;
 use std::ffi::c_int;
 
 use crate::topology::{self, Communicator};
+use decision::Move;
 use formats::config::Placement;
 use mpi::topology::{Edges, world_has_ended};
 use mpi::{Comm, Rank, Result, abi};
@@ -19,14 +20,6 @@ pub enum Recipe<'a> {
     Whole(&'a dyn Fn(Comm) -> Result<Comm>),
     /// Each vertex's lists have to follow it to its new process.
     Distributed,
-}
-
-/// What one process is to do.
-#[derive(Clone, Copy)]
-struct Move {
-    new_rank: c_int,
-    /// The process that takes over this one's old rank.
-    heir: c_int,
 }
 
 /// The same on all ranks of the world.

@@ -102,7 +102,7 @@ pub fn submit(direction: Direction, copies: &[BufferCopy], order: Order) -> Resu
     fence.enqueue(direction, copies, order).map(|()| fence)
 }
 
-/// As [`submit`], by an earlier fence's launch. The copies only tell the report what that moves.
+/// As [`submit`], by an earlier fence's launch. `copies` serves only to tell the report what moves.
 pub fn submit_again(
     direction: Direction,
     copies: &[BufferCopy],
@@ -175,7 +175,7 @@ impl Fence {
 
 type Groups<'a> = SmallVec<[(&'a Arc<Gpu>, Copies<'a>); 1]>;
 
-/// Files a copy under its GPU. What is in host memory is copied at once.
+/// Adds a copy to the group of its GPU, or runs it at once if its buffer is in host memory.
 fn sort<'a>(direction: Direction, copy: BufferCopy<'a>, groups: &mut Groups<'a>) {
     match &copy.buffer.home {
         Home::Host => cpu::copy(copy.transfer(direction, copy.packed.address)),

@@ -51,7 +51,7 @@ impl Mirror {
         BufferCopy::whole(&self.buffer, self.packed.packed())
     }
 
-    /// Completes the mirror once its copy has been packed, or readies the copy for unpacking.
+    /// Completes the mirror once the buffer has been packed, or readies its packed bytes for unpacking.
     pub fn reflect(&self, direction: Direction) {
         if self.image.is_some() {
             let to = View { address: self.region(), ..self.buffer.view() };

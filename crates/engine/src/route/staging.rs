@@ -19,7 +19,7 @@ pub struct Packed<'a> {
     pub address: Region<'a>,
     /// The GPU whose kernels should use them in place, and the address that those see.
     pub mapped: Option<(GpuId, Region<'a>)>,
-    /// If they are not packed after all: their layout at the mapped address, and the position to start from.
+    /// For a buffer that is read or written where it lies: its layout at the mapped address, and the position to start from.
     pub scattered: Option<(&'a Layout, Bytes)>,
     /// What the time of a copy to or from them is counted under.
     pub via: Via,

@@ -4,10 +4,9 @@
 //! key has a default and none changes its meaning.
 
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::{Map, Value};
 
-use super::machine::differ;
-use super::{Machine, Problem};
+use super::machine::{Machine, Unknown, differ};
+use super::problem::Problem;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -20,8 +19,6 @@ pub type Grid = Vec<Vec<Time>>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Octaves(pub Vec<Vec<Time>>);
-/// Keys that we don't know, kept for whoever wrote them.
-pub type Unknown = Map<String, Value>;
 
 pub const fn curve_bytes(index: usize) -> u64 {
     1 << index

@@ -3,8 +3,10 @@
 use std::fs;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::format::Unknown;
+/// Keys that we don't know, kept for whoever wrote them.
+pub type Unknown = Map<String, Value>;
 
 /// What a file leaves out matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod format;
 pub mod machine;
+mod problem;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -11,24 +12,10 @@ use std::{env, fs};
 
 pub use format::Profile;
 pub use machine::Machine;
+pub use problem::Problem;
 
 /// About forty times what `measure-system` writes.
 const LARGEST_FILE: u64 = 8 << 20;
-
-/// Why a file that exists is not used. Each reads as the rest of a sentence that starts with its path.
-#[derive(Debug, thiserror::Error)]
-pub enum Problem {
-    #[error("cannot be read: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error("is damaged: {0:.300}")]
-    Damaged(String),
-    #[error("holds an impossible time: {0}")]
-    Impossible(String),
-    #[error("has format version {0}, which needs a later release")]
-    TooNew(u32),
-    #[error("was measured on another kind of machine: {0:.300}")]
-    OtherMachine(String),
-}
 
 /// The cache folder, which need not exist.
 pub fn folder() -> PathBuf {

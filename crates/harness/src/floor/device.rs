@@ -77,7 +77,7 @@ struct Variants<'a> {
     found: Vec<Contender<'a>>,
 }
 
-pub fn variants<'a>(gpu: &'a Gpu, shape: &Shape, job: Job<'a>) -> Result<Vec<Contender<'a>>> {
+pub(super) fn variants<'a>(gpu: &'a Gpu, shape: &Shape, job: Job<'a>) -> Result<Vec<Contender<'a>>> {
     assert!(i32::try_from(shape.span()).is_ok());
     let base = Arguments {
         scattered: job.scattered.at(0).device_pointer(),
@@ -102,7 +102,8 @@ pub fn direct_variants<'a>(
     to: &'a Buffer,
 ) -> Result<Vec<Contender<'a>>> {
     let Pattern::Strided(pattern) = &shape.pattern else { bail!("{} has no direct floor", shape.name) };
-    assert!(i32::try_from(shape.span()).is_ok() && shape.span() <= from.len.min(to.len()));
+    assert!(i32::try_from(shape.span()).is_ok());
+    shape.check(from.len.min(to.len()));
     let base = Arguments {
         scattered: to.at(pattern.offset).device_pointer(),
         packed: from.start + pattern.offset as u64,

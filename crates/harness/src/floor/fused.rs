@@ -42,8 +42,9 @@ struct Cells {
 
 impl Cells {
     fn in_field(field: DevicePointer, len: usize, pattern: &Strided) -> Self {
-        assert!(pattern.reach().end as usize <= len);
-        let [row, plane] = [0, 1].map(|level| pattern.repeats[level].stride as usize);
+        assert!(pattern.reach().end as usize <= len && pattern.repeats.len() == 2);
+        let [row, plane] =
+            [0, 1].map(|level| usize::try_from(pattern.repeats[level].stride).expect("it goes up"));
         Self {
             start: field + pattern.offset as u64,
             row_cells: (row / CELL) as u32,
@@ -93,6 +94,8 @@ pub fn copy<'a>(
 
 pub fn copy_directly<'a>(gpu: &'a Gpu, pairs: &[Pair<'a>]) -> Result<Operation<'a>> {
     let of_pair = |Pair { from: (remote, interior), to: (field, ghosts) }: &Pair| {
+        let sides = |of: &Strided| (of.row, of.repeats[0].count, of.bytes());
+        assert_eq!(sides(interior), sides(ghosts));
         chunks(Cells::in_field(remote.start, remote.len, interior), Cells::in_buffer(field, ghosts), ghosts)
     };
     kernel(gpu, pairs.iter().flat_map(of_pair).collect())

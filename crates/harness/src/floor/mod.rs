@@ -32,7 +32,8 @@ pub struct FloorChoice {
 
 /// Each way that we have of doing `job`: kernels on a GPU, and otherwise a loop.
 pub fn variants<'a>(gpu: Option<&'a Gpu>, shape: &Shape, job: Job<'a>) -> Result<Vec<Contender<'a>>> {
-    assert!(shape.span() <= job.scattered.len() && shape.bytes() <= job.packed.len());
+    shape.check(job.scattered.len());
+    assert!(shape.bytes() <= job.packed.len());
     match gpu {
         Some(gpu) => device::variants(gpu, shape, job),
         None => Ok(vec![host::plain_loop(shape, job)]),

@@ -56,7 +56,7 @@ impl Mpi {
         bytes: usize,
     ) -> Result<impl FnMut() -> Result<()> + 'a> {
         let (calls, abi, parts, items) = (entry.calls(), self.abi, self.ranks, bytes / size_of::<i32>());
-        assert!(buffers.iter().all(|buffer| parts * bytes <= buffer.len()));
+        assert!(buffers.iter().all(|buffer| parts.saturating_mul(bytes) <= buffer.len()));
         let (n, item, op, world) = (int(items)?, abi.int, abi.max, abi.comm_world);
         let (all, edges) = (Peers::of(world)?, Peers::of(ring.comm)?);
         let [from, to] = buffers.map(|buffer| buffer.at(0).address());

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 /// An MPI datatype, freed when dropped.
 pub struct Owned {
-    pub handle: TypeHandle,
+    pub(super) handle: TypeHandle,
     derived: bool,
 }
 

@@ -10,8 +10,7 @@ use crate::job::{Job, Preload};
 use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
-use crate::route::NO_DIRECT;
-use crate::row::{Row, Verdict, custom};
+use crate::row::{NO_DIRECT, Row, Verdict, custom};
 
 pub const HALO_KERNEL: &str = "crates/harness/src/floor/fused.ptx";
 const HALO: &str = "bench-halo-exchange 2 12 10 8 --quantities 2";

@@ -11,8 +11,7 @@ use crate::job::Job;
 use crate::language::Language;
 use crate::mpi::Mpi;
 use crate::output::Output;
-use crate::route::NO_DIRECT;
-use crate::row::{Row, Verdict, custom};
+use crate::row::{NO_DIRECT, Row, Verdict, custom};
 use crate::{compile, host};
 
 const ONE_MPI: &[&str] = &["openmpi", "site"];

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use crate::job::{Job, Preload};
 use crate::mpi::Mpi;
 use crate::output::Output;
-use crate::route::NO_DIRECT;
-use crate::row::{Row, Verdict, custom};
+use crate::row::{NO_DIRECT, Row, Verdict, custom};
 use crate::{compile, host};
 
 const STRIDED: &str = "knobs strided_exchange";

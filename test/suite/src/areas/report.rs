@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::job::Job;
-use crate::route::{NO_DIRECT, Route};
-use crate::row::{Row, Verdict, case, cases, custom};
+use crate::route::Route;
+use crate::row::{NO_DIRECT, Row, Verdict, case, cases, custom};
 use crate::{compile, host};
 
 /// Runs a case of report.c in a folder of its own, where rank 0 alone is asked for a report.

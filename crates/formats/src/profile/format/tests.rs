@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::*;
 
 /// Written by the first release, on the simulated driver. It must never change.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{exchanges, installed_and_moved, is_complete, needing, text};
+use super::common::{exchanges, installed_and_moved, is_complete, needing, text};
 use crate::areas::examples;
 use crate::job::Job;
 use crate::mpi::Mpi;

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{behind, exchanges, installed_and_moved, installer, is_complete, needing, text};
+use super::common::{behind, exchanges, installed_and_moved, installer, is_complete, needing, text};
 use crate::areas::examples;
 use crate::host;
 use crate::mpi::Mpi;

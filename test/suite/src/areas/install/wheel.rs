@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{behind, exchanges, is_complete, needing, not_preloaded, text};
+use super::common::{behind, exchanges, is_complete, needing, not_preloaded, text};
 use crate::areas::{examples, linking};
 use crate::host;
 use crate::language::{self, Language};
