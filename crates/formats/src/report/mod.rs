@@ -12,7 +12,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 pub use counters::{
-    Counter, Via, count_call, count_sent, is_watching, note_handled, start_watching, take_handled,
+    Counter, Via, count_call, count_sent, counters, is_watching, note_handled, start_watching, take_handled,
 };
 pub use job::{Share, complete};
 pub use runs::runs;
@@ -49,6 +49,6 @@ pub fn set_rank(rank: i32) {
 
 pub fn log_counters() {
     if log::log_enabled!(log::Level::Debug) {
-        text::in_full(&counters::counters()).iter().for_each(|line| log::debug!("{line}"));
+        text::in_full(&counters()).iter().for_each(|line| log::debug!("{line}"));
     }
 }
