@@ -127,7 +127,10 @@ fn unpack_if_due(engine: &mut Locked, focus: &Focus) -> bool {
     let expects_more = needs_more || (engine.receives.1 > 0 && arrival::sweep(engine, run));
     // While the call has to go on anyway, only a peer's send can be waiting for the launch.
     let keeps_a_peer_waiting = |id: &Id| matches!(&engine.table[*id].work, Work::Message(Message { ticket: Some(ticket), .. }) if ticket.sender != node::mailbox().place);
-    if needs_more && !engine.arrived.iter().any(keeps_a_peer_waiting) {
+    // After a failure, the rest may never come.
+    if needs_more
+        && !engine.arrived.iter().any(|id| keeps_a_peer_waiting(id) || engine.table[*id].error.is_some())
+    {
         return false;
     }
     let (available, arrived) = (unpack::count_available(engine), engine.arrived.len());

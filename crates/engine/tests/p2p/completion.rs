@@ -186,3 +186,12 @@ case!(a_cancelled_receive_writes_nothing, {
     }
     assert_idle();
 });
+
+case!(after_a_truncation_all_gives_up_on_the_rest, {
+    let fields = Field::several::<2>();
+    let mut requests = receive_each(&fields);
+    fake::arrive(0, &[pattern(9), vec![1; 8]].concat());
+    let outcome = complete(Quorum::All, Manner::Wait, &mut requests);
+    assert_eq!(outcome.errors(), [abi().err_truncate, abi().err_pending]);
+    assert_eq!(fields[0].message(), pattern(9));
+});
