@@ -57,8 +57,8 @@ impl Completion<'_> {
             return self.by_library(wait, &self.call, self.manner, None);
         }
         let test = if waits { self.quorum.call(Manner::Test) } else { self.call };
-        let mut moved = false;
         loop {
+            let mut moved = false;
             // A call for some must not go on reporting the same ones while the others stand still.
             let satisfied = (self.quorum != Quorum::Some && wait.is_satisfied()) || {
                 moved = progress::advance(&mut wait.engine, &mut wait.focus);
@@ -168,7 +168,8 @@ impl Completion<'_> {
             return report;
         }
         let (members, mut failures) = (std::mem::take(&mut wait.members), Vec::new());
-        if wait.focus.wants_all() && !satisfied && !in_status && !members.is_empty() {
+        if wait.focus.wants_all() && report.progress == Progress::Pending && !in_status && !members.is_empty()
+        {
             // One of ours has failed, and the rest may never end.
             let code = |request: Request| Code(if request.is_null() { 0 } else { abi().err_pending });
             self.requests
