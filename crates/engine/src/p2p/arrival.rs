@@ -171,7 +171,9 @@ impl Receives for Judge<'_> {
 
 /// From inside an error handler, the library may be in the middle of testing what a call has claimed.
 fn may_test(engine: &Locked, id: Id) -> bool {
-    !(engine.is_nested() && engine.claims.0.contains(&engine.table[id].claim))
+    let slot = &engine.table[id];
+    !(engine.is_nested()
+        && (engine.claims.0.contains(&slot.claim) || (slot.freed && engine.freed.being_tested)))
 }
 
 #[inline]

@@ -60,6 +60,7 @@ pub fn deliver(engine: &mut Locked) {
         return;
     }
     reclaim_some(engine);
+    engine.freed.being_tested = true;
     loop {
         let oldest = engine.freed.staged.values().flat_map(|queue| {
             queue.iter().copied().filter(|id| engine.table[*id].state == State::Posted).take(OLDEST)
@@ -69,6 +70,7 @@ pub fn deliver(engine: &mut Locked) {
             break;
         }
     }
+    engine.freed.being_tested = false;
     arrival::test_awaited(engine);
     let (mut focus, start) = (Focus::new(engine, Quorum::All), Instant::now());
     focus.linger = std::time::Duration::ZERO;

@@ -162,6 +162,8 @@ pub struct Freed {
     /// Those that we have to unpack, in order for each message's envelope. Any other is alone under its number.
     pub staged: FxHashMap<std::result::Result<Envelope, u32>, VecDeque<Id>>,
     pub others: VecDeque<Id>,
+    /// The library is testing some of them, though no call has claimed them.
+    pub being_tested: bool,
 }
 
 static ENGINE: LazyLock<Lock<Engine>> = LazyLock::new(|| Lock::new(Engine::default()));

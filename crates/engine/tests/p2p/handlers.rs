@@ -62,3 +62,18 @@ case!(a_handler_runs_only_in_the_call_that_completes_its_request, {
     assert_eq!(complete(Quorum::One, Manner::Wait, &mut requests[1..]).code, abi().err_other);
     assert_eq!(fake::take_raised(), [abi().err_other]);
 });
+
+case!(a_handler_leaves_alone_the_freed_receives_that_are_being_tested, {
+    let fields = Field::several::<3>();
+    let requests = receive_each(&fields);
+    requests[1..].iter().copied().for_each(free);
+    let assert_it_ran = on_error(move || _ = wait_all([requests[0]]));
+    blocking_call(|| {
+        fake::arrive(0, &pattern(8));
+        fake::fail_receive(1, abi().err_other);
+        fake::arrive(2, &pattern(9));
+    });
+    assert_it_ran();
+    assert_eq!(fields.each_ref().map(Field::message), [8, 1, 9].map(pattern));
+    assert_idle();
+});
