@@ -84,6 +84,11 @@ impl Gpu {
         context::current().is_ok_and(|current| current == self.context.handle)
     }
 
+    /// Runs `call` with this context current.
+    pub fn entered<T>(&self, call: impl FnOnce() -> T) -> Result<T> {
+        self.context.enter().map(|_entered| call())
+    }
+
     /// Host memory that this GPU's kernels can reach. `None` past the cap, or if the driver refuses.
     pub fn lease_pinned(&self, bytes: u64) -> Option<Lease> {
         self.pinned.lease(bytes)

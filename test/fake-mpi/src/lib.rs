@@ -5,10 +5,10 @@
 
 mod arguments;
 mod completion;
+mod driver;
 mod messages;
 mod objects;
 mod process;
-mod stream;
 mod word;
 
 use std::collections::VecDeque;
@@ -19,9 +19,9 @@ use mpi::Rank;
 use parking_lot::Mutex;
 
 pub use arguments::{HostBytes, device_bytes, request_from, with_statuses};
+pub use driver::BusyDefaultStream;
 pub use messages::Message;
 pub use process::in_own_process;
-pub use stream::BusyDefaultStream;
 use word::Word;
 
 pub const SELF: Rank = Rank(0);

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use mpi::{Rank, abi};
 
 use crate::word::{Word, handle};
-use crate::{LIBRARY, REMOTE, SELF, completion};
+use crate::{LIBRARY, REMOTE, SELF, completion, driver};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -128,7 +128,7 @@ impl Messages {
         let stalled = std::mem::replace(&mut self.stalled, stall.then(Vec::new));
         for (request, buffer, bytes) in stalled.into_iter().flatten() {
             // SAFETY: the buffer is the library's until the send is complete.
-            assert!(unsafe { buffer.array::<u8>(bytes.len()) } == bytes, "a pending send's bytes changed");
+            assert!(unsafe { driver::read(buffer, bytes.len()) } == bytes, "a pending send's bytes changed");
             self.complete(request, Status::empty());
         }
     }
@@ -157,7 +157,7 @@ impl Messages {
             return Err(code);
         }
         // SAFETY: passed on to the caller.
-        let message = Message { tag, bytes: unsafe { buffer.array(count) }.to_vec() };
+        let message = Message { tag, bytes: unsafe { driver::read(buffer, count) } };
         self.sent.push(message.clone());
         let request = self.make(State::Pending);
         match &mut self.stalled {

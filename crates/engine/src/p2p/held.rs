@@ -93,7 +93,13 @@ fn post_all(engine: &mut Locked, mut sends: Vec<(Id, Call)>, packed: Result<Subm
     let packed = packed.map(|copies| submit::record(engine, copies));
     for (id, call) in sends.drain(..) {
         let packed = if engine.table[id].message().is_packed_first() { packed.clone() } else { Ok(()) };
-        if let Err(error) = packed.and_then(|()| post::post(engine, id, &call, None)) {
+        // A library that is given device memory needs its context, which this thread may not have.
+        let plan = &engine.table[id].message().plan;
+        let gpu = plan.gpu.as_ref().filter(|_| plan.constraints.device_allowed).cloned();
+        let mut post = || post::post(engine, id, &call, None);
+        if let Err(error) =
+            packed.and_then(|()| if let Some(gpu) = gpu { gpu.entered(post)? } else { post() })
+        {
             let slot = &mut engine.table[id];
             (slot.status, slot.error, slot.abandoned) = (Status::empty(), Some(error), true);
             engine.done(id);

@@ -64,7 +64,7 @@ case!(tests_alone_post_a_run_that_stopped_short, {
     assert_idle();
 });
 
-case!(the_timer_posts_a_run_that_stopped_short, {
+fn stop_short_until_the_timer_posts() {
     mpi::set_threaded(true);
     p2p::allow_posting();
     let (fields, mut tags) = (Field::several::<3>(), Vec::new());
@@ -78,6 +78,13 @@ case!(the_timer_posts_a_run_that_stopped_short, {
     assert_eq!(tags, [0, 1]);
     wait_all(requests);
     assert_idle();
+}
+
+case!(the_timer_posts_a_run_that_stopped_short, { stop_short_until_the_timer_posts() });
+
+case!(the_timer_posts_device_memory_in_its_context with "TEMPI_CUDA_AWARE" = "1", "TEMPI_DATATYPE_DEVICE" = "1", {
+    stop_short_until_the_timer_posts();
+    assert_eq!(formats::report::counters().routes.device, 3 * WARM as u64 + 2);
 });
 
 case!(nothing_is_held_over_a_pause, {
