@@ -75,6 +75,14 @@ fn construct_placed(
     welcome(parent, comm, true)
 }
 
+export!([Threadcomm_init] as "MPIX_" (comm: Comm, threads: usize, made: usize) on comm, Waits => |call| {
+    call.forward()?;
+    // Its threads call MPI at once, whatever the thread level.
+    mpi::set_threaded(true);
+    topology::expect_thread_ranks();
+    Ok(())
+});
+
 export!([Comm_set_info] (comm: Comm, info: usize) on comm, Waits => |call| {
     call.forward().and_then(|()| topology::Communicator::of(comm)?.read_hints())
 });

@@ -8,12 +8,12 @@ use log::Level;
 
 use engine::p2p;
 use engine::route::policy;
-use engine::topology;
+use engine::topology::{self, World};
 use formats::config;
 use formats::profile;
 use formats::report::format::{FORMAT_VERSION, Report};
 use formats::report::{self, Share};
-use mpi::{Rank, Result, abi};
+use mpi::{Comm, Rank, Result};
 
 struct Plan {
     started: Instant,
@@ -27,18 +27,17 @@ struct Plan {
 static PLAN: OnceLock<Plan> = OnceLock::new();
 
 /// Collective over the world.
-pub fn prepare() -> Result<()> {
+pub fn prepare(world: &World) -> Result<()> {
     // The program may change its folder, and one that was spawned must not overwrite its parent's report.
     let suffix = if mpi::was_spawned()? { format!(".spawned-{}", std::process::id()) } else { String::new() };
     let file = config::get().report.as_ref().map(|name| name.clone() + &suffix);
     let file = file.map(|name| std::path::absolute(&name).unwrap_or(name.into()));
-    let gathers =
-        abi().comm_world.broadcast(u8::from(file.is_some() || log::log_enabled!(Level::Info)))? != 0;
+    let gathers = world.comm.broadcast(u8::from(file.is_some() || log::log_enabled!(Level::Info)))? != 0;
     if gathers {
         report::start_watching();
     }
     // While the job can still be stopped at little cost.
-    let is_writer = abi().comm_world.rank()? == Rank(0);
+    let is_writer = world.comm.rank()? == Rank(0);
     let check =
         |file: &PathBuf| report::file::check(file).inspect_err(|cause| complain(file, cause)).is_err();
     let warned = is_writer && file.as_ref().is_some_and(check);
@@ -47,12 +46,22 @@ pub fn prepare() -> Result<()> {
 }
 
 /// Runs after the application's own callbacks, in which ranks may still be waiting for each other.
-pub fn end() -> Result<()> {
-    let (Some(plan), Some(world)) = (PLAN.get(), topology::world()) else { return Ok(()) };
-    let (comm, seconds) = (abi().comm_world, plan.started.elapsed().as_secs_f64());
-    p2p::leave_world()?;
+pub fn end() {
+    let (Some(plan), Some(world)) = (PLAN.get(), topology::world()) else { return };
+    // Where the library tolerates faults a rank may have died, and the others must still finalise.
+    if let Err(error) = end_together(plan, world)
+        && plan.gathers
+        && matches!(world.comm.rank(), Ok(Rank(0)))
+    {
+        log::warn!("there is no report, since not every rank reached MPI_Finalize: {error}");
+    }
+    let _ = [world.node_comm, world.comm].map(Comm::free);
+}
+
+fn end_together(plan: &Plan, world: &World) -> Result<()> {
+    let (comm, seconds) = (world.comm, plan.started.elapsed().as_secs_f64());
+    p2p::leave_world(world)?;
     let (nodes, findings) = topology::gpus::survey(world, plan.gathers)?;
-    world.node_comm.free()?;
     for finding in &findings {
         log::log!(
             if finding.warning { Level::Warn } else { Level::Info },

@@ -111,7 +111,6 @@ forward! {
     Waits: [Stream_comm_create_multiplex] as "MPIX_" (comm: Comm, count, streams, made) on comm;
     Ordinary: [Wait_enqueue] as "MPIX_" (request, status) on world();
     Ordinary: [Waitall_enqueue] as "MPIX_" (count, requests, statuses) on world();
-    Waits: [Threadcomm_init] as "MPIX_" (comm: Comm, threads, made) on comm;
     Waits: [Threadcomm_start, Threadcomm_finish] as "MPIX_" (comm: Comm) on comm;
     Waits: [Threadcomm_free] as "MPIX_" (comm) on world();
 }

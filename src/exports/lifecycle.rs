@@ -39,6 +39,7 @@ export!([Finalize] () on world(), Lifecycle => |call| {
     // The application's callbacks, and then ours, use MPI from inside the call.
     p2p::close();
     let result = call.forward();
+    mpi::set_has_world(false);
     if USERS.lock().leave(|users| std::mem::take(&mut users.world)) {
         release_all(call);
     }
@@ -52,7 +53,10 @@ export!([Session_init] (info: Info, handler: Errhandler, session: Address) on wo
         raised => raised,
     })?;
     if !config::get().disable {
-        USERS.lock().sessions += 1;
+        let mut users = USERS.lock();
+        users.sessions += 1;
+        mpi::set_has_world(users.world);
+        drop(users);
         // Each session has a thread level of its own.
         mpi::set_threaded(true);
         start().iter().for_each(|complaint| log::warn!("{complaint}"));
@@ -110,20 +114,13 @@ fn start_world() -> Result<()> {
     if config::get().disable || std::mem::replace(&mut USERS.lock().world, true) {
         return Ok(());
     }
+    mpi::set_has_world(true);
     let rank = world().rank()?;
     report::set_rank(rank.0);
     let complaints = start();
-    // What rank 0 says needn't be said again.
-    let digest = FxBuildHasher.hash_one(&complaints);
-    if world().broadcast(digest)? != digest || rank == Rank(0) {
-        complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
-    }
     let threaded = mpi::thread_level()? == abi().thread_multiple;
     mpi::set_threaded(threaded || USERS.lock().sessions > 0);
-    topology::discover()?;
-    model::load()?;
-    p2p::open()?;
-    super::ending::prepare()?;
+    meet_other_ranks(&complaints).map_err(Error::unraised)?;
     mpi::attribute::at_finalize(end_world)?;
     if threaded {
         p2p::allow_posting();
@@ -133,6 +130,19 @@ fn start_world() -> Result<()> {
     Ok(())
 }
 
+/// Collective, on communicators of our own.
+fn meet_other_ranks(complaints: &[String]) -> Result<()> {
+    let world = topology::discover()?;
+    // What rank 0 says needn't be said again.
+    let digest = FxBuildHasher.hash_one(complaints);
+    if world.comm.broadcast(digest)? != digest || world.comm.rank()? == Rank(0) {
+        complaints.iter().for_each(|complaint| log::warn!("{complaint}"));
+    }
+    model::load()?;
+    p2p::open()?;
+    super::ending::prepare(world)
+}
+
 /// Called while the library still works, when the application has made its last call.
 fn stop() {
     p2p::prepare_to_finalise();
@@ -140,8 +150,7 @@ fn stop() {
 }
 
 fn end_world() {
-    // It is logged, and must not fail the job.
-    let _ = super::ending::end().map_err(|error| error.code("MPI_Finalize"));
+    super::ending::end();
     if USERS.lock().sessions == 0 {
         stop();
     }

@@ -9,6 +9,7 @@ use crate::argument::length;
 use crate::error::Result;
 use crate::handle::{Comm, Errhandler, Group, Info, Rank, Request, address_of, address_of_mut};
 use crate::message::request_from;
+use crate::quirks;
 use crate::table::{PMPI, Table};
 
 const ROOT: Rank = Rank(0);
@@ -61,6 +62,19 @@ impl Comm {
     /// The same ranks in the same order, with none of its attributes.
     pub fn split_whole(self) -> Result<Self> {
         self.split(0, 0)
+    }
+
+    /// As [`Self::split_whole`], by a call that is no collective on this communicator. It leaves the order of those
+    /// alone, and matches nothing that a rank which doesn't make it may call instead.
+    pub fn copy_unnoticed(self) -> Result<Self> {
+        const TAG: c_int = 32_749;
+        let (mut group, mut copy) = (self.peer_group()?, Self::default());
+        match quirks::create_group_past_wildcards() {
+            // SAFETY: it takes the arguments of `MPI_Comm_create_group`.
+            Some((create, tag)) => unsafe { create(self.0, group.0, tag, &mut copy) }.check()?,
+            None => PMPI.Comm_create_group(self, group, TAG, &mut copy)?,
+        }
+        PMPI.Group_free(&mut group).map(|()| copy)
     }
 
     /// The ranks that give the same colour, in the order of their keys.

@@ -204,8 +204,13 @@ impl Datatype {
     }
 
     /// Has the library raise its own error on `comm` if the type is not committed, which can't be asked.
+    ///
+    /// A call that has no communicator names the world. If there is none, the type is taken on trust.
     pub fn check_committed(self, comm: Comm) -> Result<()> {
         let (abi, unread) = (abi(), 0u8);
+        if comm == abi.comm_world && !crate::library::has_world() {
+            return Ok(());
+        }
         let mut request: Request = abi.request_null;
         PMPI.Isend(address_of(&unread), 1, self, Rank(abi.proc_null), 0, comm, &mut request)?;
         if request == abi.request_null {

@@ -9,11 +9,22 @@ use crate::entry::Entered;
 use crate::error::{Code, Error, Result};
 use crate::handle::Comm;
 use crate::prototype::Prototype;
-use crate::symbols;
 use crate::table::{PMPI, Table};
+use crate::{quirks, symbols};
 
 static FINALISING: AtomicBool = AtomicBool::new(false);
 static THREADED: AtomicBool = AtomicBool::new(true);
+static HAS_WORLD: AtomicBool = AtomicBool::new(true);
+
+/// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` may be used. A program that has only sessions has neither.
+#[inline]
+pub fn has_world() -> bool {
+    HAS_WORLD.load(Relaxed)
+}
+
+pub fn set_has_world(has_world: bool) {
+    HAS_WORLD.store(has_world, Relaxed);
+}
 
 /// Whether our own handles may still be freed. Once the library finalises, it disposes of them itself.
 pub fn is_running() -> bool {
@@ -85,8 +96,12 @@ pub fn library_version() -> Result<String> {
 }
 
 impl Table {
-    /// Whether the library says that it takes CUDA device pointers.
+    /// Whether the library takes CUDA device pointers. Ask once it has started.
     pub fn is_cuda_aware(&self) -> bool {
+        self.claims_cuda() && !quirks::has_cuda_switched_off(&self.library_version().unwrap_or_default())
+    }
+
+    fn claims_cuda(&self) -> bool {
         // MPICH's MPIX_Query_cuda_support calls the other by name, and would get our answer.
         match self.scope.find(c"MPIX_Query_cuda_support").filter(|_| !self.GPU_query_support.exists()) {
             // SAFETY: Open MPI declares it so. It has no `PMPIX_` name, and so no row.

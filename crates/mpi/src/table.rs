@@ -238,6 +238,7 @@ table! {
     safe Comm_get_parent(parent: &mut Comm);
     safe Comm_split(comm: Comm, colour: c_int, key: c_int, made: &mut Comm);
     safe Comm_split_type(comm: Comm, kind: c_int, key: c_int, info: Info, made: &mut Comm);
+    safe Comm_create_group(comm: Comm, group: Group, tag: c_int, made: &mut Comm);
     safe Comm_idup(comm: Comm, made: Out<Comm>, request: Out<Request>);
     safe Comm_free(comm: &mut Comm);
     safe Comm_group(comm: Comm, group: &mut Group);

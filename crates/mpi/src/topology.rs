@@ -205,9 +205,3 @@ pub fn repeat(call: &Entered, comm: Comm) -> Result<Comm> {
     unsafe { call.own().invoke([comm.word(), words[1], words[2], words[3], 0, (&mut made).word()]) }?;
     Ok(made)
 }
-
-/// Whether `MPI_Finalize` has been called, after which only sessions go on.
-pub fn world_has_ended() -> Result<bool> {
-    let mut ended: c_int = 0;
-    PMPI.Finalized(&mut ended).map(|()| ended != 0)
-}

@@ -29,11 +29,7 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     if !wanted || arguments.comm.is_null() || (signature.form != Form::Blocking && request.is_null()) {
         return forward();
     }
-    let comm = Communicator::of(if signature.pattern == Pattern::ReduceLocal {
-        abi().comm_self
-    } else {
-        arguments.comm
-    })?;
+    let comm = communicator(arguments)?;
     let Some(share) = share(arguments, &comm) else { return forward() };
     let arguments = &arguments.measured()?;
     if let Some(result) = pairwise::run(arguments, &comm, share) {
@@ -64,6 +60,14 @@ pub fn run(call: &Call, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+#[inline]
+fn communicator(arguments: &Arguments) -> Result<Arc<Communicator>> {
+    match arguments.signature.pattern {
+        Pattern::ReduceLocal => Ok(Communicator::alone()),
+        _ => Communicator::of(arguments.comm),
+    }
+}
+
 /// A call as the report sees it.
 #[derive(Default)]
 pub struct Contents {
@@ -77,7 +81,7 @@ pub fn contents(arguments: &Arguments) -> Result<Contents> {
         return Ok(Default::default());
     }
     let arguments = &arguments.measured()?;
-    let (Arguments { send, receive, signature, .. }, comm) = (arguments, Communicator::of(arguments.comm)?);
+    let (Arguments { send, receive, signature, .. }, comm) = (arguments, communicator(arguments)?);
     let Some(share) = share(arguments, &comm) else { return Ok(Default::default()) };
     let blocks =
         |side, count| Ok::<Vec<_>, Error>(blocks::data_blocks(side, count)?.into_iter().flatten().collect());

@@ -89,15 +89,17 @@ pub fn post_held() {
 
 /// Waits until no rank can need this one for the direct route, or send to a receive that it has freed. Collective
 /// over the world.
-pub fn leave_world() -> Result<()> {
+pub fn leave_world(world: &topology::World) -> Result<()> {
     close();
-    let mut barrier = abi().comm_world.barrier_start()?;
-    while barrier.test().is_none() {
+    let mut barrier = world.comm.barrier_start()?;
+    loop {
+        if let Some((_, result)) = barrier.test() {
+            return result;
+        }
         wait::serve_peers();
         deliver_freed();
         std::thread::yield_now();
     }
-    Ok(())
 }
 
 /// Forgets what has been recorded, since the routes that it chose may no longer hold.

@@ -26,6 +26,7 @@ use super::slot::{Id, Message, Naming, Owner, State, Work};
 use super::table::Table;
 use crate::route::direct::{Imports, Outbox};
 use crate::route::{Fence, Staging};
+use crate::topology;
 
 /// Where requests are limited, past this many of ours the application holds the library's own.
 const MOST_NAMES: usize = 8192;
@@ -311,7 +312,9 @@ pub fn remove(engine: &mut Locked, id: Id) {
 #[inline]
 pub fn is_quiet(engine: &mut Locked, comm: Comm) -> bool {
     let now = Some((comm, engine.exchanges.run()));
-    if engine.quiet_comm != now && engine.reentrant(|| comm.has_predefined_handler()) {
+    if engine.quiet_comm != now
+        && engine.reentrant(|| comm.has_predefined_handler() && !topology::may_be_of_threads(comm))
+    {
         engine.quiet_comm = now;
     }
     engine.quiet_comm == now

@@ -11,7 +11,7 @@ use std::ffi::c_int;
 use crate::topology::{self, Communicator};
 use decision::Move;
 use formats::config::Placement;
-use mpi::topology::{Edges, world_has_ended};
+use mpi::topology::Edges;
 use mpi::{Comm, Rank, Result, abi};
 
 /// How to make the same topology on another communicator.
@@ -59,7 +59,7 @@ pub fn reorder(call: &str, parent: Comm, made: Comm, reorder: bool, recipe: &Rec
 
 /// Processes of another world may have other knobs, or not be running our code at all.
 fn is_within_world(comm: Comm) -> Result<bool> {
-    if world_has_ended()? {
+    if !mpi::has_world() {
         return Ok(false);
     }
     if comm == abi().comm_world || Communicator::of(comm)?.identity.is_some() {

@@ -163,6 +163,9 @@ impl Survey {
     /// As [`Self::on_device`], but also host memory that the CPU engine sends sooner than the library would.
     #[inline]
     pub fn for_message(&mut self, data: Data, comm: Comm) -> Result<Option<Buffer>> {
+        if mpi::quirks::may_crash_in_tests(comm) {
+            return self.on_device(data, comm);
+        }
         if Self::is_uneven(data, comm)? {
             return self.anywhere(data, comm);
         }

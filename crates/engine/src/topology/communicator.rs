@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::world;
+use super::{World, world};
 use mpi::attribute::Attribute;
 use mpi::{Comm, Rank, Result, abi};
 
@@ -33,6 +33,8 @@ pub struct Communicator {
     loose_matching: AtomicBool,
     /// Its handle may be about to name another communicator.
     being_freed: AtomicBool,
+    /// Its ranks are not to be looked for in the world.
+    apart: bool,
 }
 
 /// The ranks that a neighbour collective exchanges with, in the order of its blocks.
@@ -47,6 +49,9 @@ static CACHE: Attribute<Comm, Communicator> = Attribute::new();
 
 /// How often the library has finalised, and so freed every handle.
 static FINALISED: AtomicU32 = AtomicU32::new(0);
+
+/// The application has made one of MPICH's thread communicators, in which each thread is a rank.
+static THREAD_RANKS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Quicker to find than the attribute.
@@ -68,38 +73,63 @@ impl Communicator {
     }
 
     fn look_up(comm: Comm) -> Result<Arc<Self>> {
-        let found = CACHE.get(comm)?.map_or_else(|| Self::register(comm, None), Ok)?;
+        let found = match CACHE.get(comm)? {
+            Some(found) => found,
+            None if THREAD_RANKS.load(Relaxed) => return Self::read(comm, None).map(Self::apart),
+            None => Self::register(comm, None)?,
+        };
         if !FREEING.get() {
             let _ = LATEST.try_with(|latest| latest.replace(Some((FINALISED.load(Relaxed), found.clone()))));
         }
         Ok(found)
     }
 
-    fn register(handle: Comm, identity: Option<Identity>) -> Result<Arc<Self>> {
-        let (rank, size, peers, inter) =
-            (handle.rank()?, handle.size()?, handle.peers()?, handle.is_inter()?);
-        let (on_node, world_ranks, edges, loose_matching, being_freed) = Default::default();
-        CACHE.set(
+    /// Stands in for the communicator of a call that has none, since there may be no `MPI_COMM_SELF`.
+    pub fn alone() -> Arc<Self> {
+        Self { edges: None.into(), ..Self::new(abi().comm_world, Rank(0), 1) }.apart()
+    }
+
+    fn new(handle: Comm, rank: Rank, size: usize) -> Self {
+        let (inter, identity, on_node, world_ranks, edges, loose_matching, being_freed, apart) =
+            Default::default();
+        Self {
             handle,
-            Arc::new(Self {
-                handle,
-                rank,
-                size,
-                peers,
-                inter,
-                identity,
-                on_node,
-                world_ranks,
-                edges,
-                loose_matching,
-                being_freed,
-            }),
-        )
+            rank,
+            size,
+            peers: size,
+            inter,
+            identity,
+            on_node,
+            world_ranks,
+            edges,
+            loose_matching,
+            being_freed,
+            apart,
+        }
+    }
+
+    fn read(handle: Comm, identity: Option<Identity>) -> Result<Self> {
+        let (peers, inter) = (handle.peers()?, handle.is_inter()?);
+        Ok(Self { peers, inter, identity, ..Self::new(handle, handle.rank()?, handle.size()?) })
+    }
+
+    fn apart(self) -> Arc<Self> {
+        Arc::new(Self { apart: true, ..self })
+    }
+
+    fn register(handle: Comm, identity: Option<Identity>) -> Result<Arc<Self>> {
+        CACHE.set(handle, Arc::new(Self::read(handle, identity)?))
+    }
+
+    /// Sessions may outlive the world.
+    fn world(&self) -> Option<&'static World> {
+        world().filter(|_| !self.apart && mpi::has_world())
     }
 
     fn on_node(&self) -> &FxHashMap<Rank, usize> {
         self.on_node.get_or_init(|| {
-            let found = world().and_then(|world| abi().comm_world.translate(&world.node, self.handle).ok());
+            let found =
+                self.world().and_then(|world| abi().comm_world.translate(&world.node, self.handle).ok());
             found.into_iter().flatten().enumerate().filter_map(|(place, rank)| Some((rank?, place))).collect()
         })
     }
@@ -121,7 +151,7 @@ impl Communicator {
 
     /// `None` for `MPI_PROC_NULL`, and for a process of another world.
     pub fn world_rank(&self, peer: Rank) -> Result<Option<Rank>> {
-        if peer.0 as usize >= self.peers || world().is_none() {
+        if peer.0 as usize >= self.peers || self.world().is_none() {
             return Ok(None);
         }
         let known = self.world_ranks.lock().get(&peer).copied();
@@ -169,6 +199,17 @@ pub fn adopt(parent: Comm, comm: Comm) -> Result<()> {
     let world_rank = Communicator::of(abi().comm_world)?.rank.0 as u64;
     let number = comm.broadcast(world_rank << 32 | u64::from(MADE.fetch_add(1, Relaxed)))?;
     Communicator::register(comm, Some(Identity(number)))?.read_hints()
+}
+
+/// Called once the application has made a thread communicator.
+pub fn expect_thread_ranks() {
+    THREAD_RANKS.store(true, Relaxed);
+}
+
+/// Whether a call on it has to be made by the thread that asked for it. Duplicates of a thread communicator are such
+/// too, so any that is new to us may be.
+pub fn may_be_of_threads(comm: Comm) -> bool {
+    THREAD_RANKS.load(Relaxed) && !matches!(CACHE.get(comm), Ok(Some(_)))
 }
 
 /// Runs a library call whose own communicators must get no identity, since it may use them by ways that

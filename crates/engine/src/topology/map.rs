@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use formats::report::runs;
-use mpi::{Result, abi};
+use mpi::{Comm, Result};
 
 type HostName = [u8; 64];
 
 /// Collective. Rank 0 may be the only one asked for the map, so all ranks always send their part.
-pub fn show(leaders: &[i32]) -> Result<()> {
-    let (world, mut name) = (abi().comm_world, [0u8; size_of::<HostName>()]);
+pub fn show(world: Comm, leaders: &[i32]) -> Result<()> {
+    let mut name = [0u8; size_of::<HostName>()];
     name.iter_mut().zip(gethostname::gethostname().as_encoded_bytes()).for_each(|(to, from)| *to = *from);
     let names = world.gather(name)?;
     if log::log_enabled!(log::Level::Info) {

@@ -2,16 +2,19 @@
 
 mod communicator;
 pub mod gpus;
+mod joining;
 mod map;
 
 use std::sync::OnceLock;
 
-pub use communicator::{Communicator, adopt, free, unseen};
+pub use communicator::{Communicator, adopt, expect_thread_ranks, free, may_be_of_threads, unseen};
 
 use formats::config::{self, Alltoallv, Placement};
-use mpi::{Comm, Rank, Result, abi};
+use mpi::{Comm, Rank, Result};
 
 pub struct World {
+    /// The world's ranks, for our own traffic. Like `node_comm`, it returns its errors.
+    pub comm: Comm,
     /// The world ranks on this node, ascending. `TEMPI_RANKS_PER_NODE` may make a node less than a host.
     pub node: Vec<Rank>,
     /// Of those ranks, in that order.
@@ -35,33 +38,37 @@ pub fn world() -> Option<&'static World> {
 }
 
 /// Collective over the world.
-pub fn discover() -> Result<()> {
-    let (comm, config) = (abi().comm_world, config::get());
-    let [alltoallv, placement, ranks_per_node] = settle([
-        ("TEMPI_*ALLTOALLV*", config.alltoallv as usize),
-        ("TEMPI_PLACEMENT_*", config.placement as usize),
-        ("TEMPI_RANKS_PER_NODE", config.ranks_per_node.map_or(0, usize::from)),
-    ])?;
+pub fn discover() -> Result<&'static World> {
+    let (comm, config) = (joining::join()?, config::get());
+    let [alltoallv, placement, ranks_per_node] = settle(
+        comm,
+        [
+            ("TEMPI_*ALLTOALLV*", config.alltoallv as usize),
+            ("TEMPI_PLACEMENT_*", config.placement as usize),
+            ("TEMPI_RANKS_PER_NODE", config.ranks_per_node.map_or(0, usize::from)),
+        ],
+    )?;
     let node_comm = split_into_nodes(comm, ranks_per_node)?;
     let members: Vec<_> = (0..node_comm.size()? as i32).map(Rank).collect();
     let node: Vec<_> = node_comm.translate(&members, comm)?.into_iter().flatten().collect();
 
     let (alltoallv, placement) = (Alltoallv::ALL[alltoallv].1, Placement::ALL[placement].1);
     let (leaders, all_active) = (comm.gather_all(node[0].0)?, comm.all(cuda::has_driver())?);
-    map::show(&leaders)?;
-    let world = World { node, node_comm, leaders, all_active, alltoallv, placement };
-    if WORLD.get_or_init(|| world).all_active {
+    map::show(comm, &leaders)?;
+    let world =
+        WORLD.get_or_init(|| World { comm, node, node_comm, leaders, all_active, alltoallv, placement });
+    if world.all_active {
         communicator::adopt_predefined()?;
     }
-    Ok(())
+    Ok(world)
 }
 
 /// Rank 0's values of the knobs that all ranks must agree on.
-fn settle(knobs: [(&str, usize); 3]) -> Result<[usize; 3]> {
-    let settled = abi().comm_world.broadcast(knobs.map(|knob| knob.1))?;
+fn settle(comm: Comm, knobs: [(&str, usize); 3]) -> Result<[usize; 3]> {
+    let settled = comm.broadcast(knobs.map(|knob| knob.1))?;
     let differing = knobs.iter().zip(settled).filter(|(knob, value)| knob.1 != *value);
     let names: Vec<_> = differing.map(|((name, _), _)| *name).collect();
-    if abi().comm_world.is_first_where(!names.is_empty())? {
+    if comm.is_first_where(!names.is_empty())? {
         log::warn!(
             "the {} knobs differ from rank 0's, here and perhaps on later ranks; using rank 0's",
             names.join(" and ")

@@ -36,6 +36,7 @@ mod hosts;
 mod install;
 mod knobs;
 mod large;
+mod lifecycle;
 mod linking;
 mod measuring;
 mod memory;
@@ -86,6 +87,7 @@ areas! {
     install,
     knobs,
     large,
+    lifecycle,
     linking,
     measuring,
     memory,

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use super::costs::Costs;
 use crate::topology::World;
 use formats::profile::{self, Machine, Problem, Profile};
-use mpi::{Rank, Result, abi};
+use mpi::{Rank, Result};
 
 /// Collective over the world. `None` leaves this rank with the built-in figures.
 pub fn costs(world: &World) -> Result<Option<Costs>> {
-    let comm = abi().comm_world;
+    let comm = world.comm;
     let (rank, own_path) = (comm.rank()?, profile::path());
     let (text, parsed) = (rank == Rank(0)).then(|| read(&own_path)).flatten().unzip();
     let text = comm.broadcast_bytes(text.unwrap_or_default())?;

@@ -13,7 +13,7 @@ use census::{Cache, Census, Sighting};
 use cuda::inventory;
 use formats::profile;
 use formats::report::format::{Finding, Node};
-use mpi::{Result, abi};
+use mpi::Result;
 pub use share::own_share;
 
 /// The nodes and what is amiss with them, on rank 0. Collective over the world.
@@ -30,7 +30,7 @@ pub fn survey(world: &World, in_full: bool) -> Result<(Vec<Node>, Vec<Finding>)>
         let taken = Census { cache: in_full.then(cache), ..Census::take(host, ranks.zip(seen)) };
         census = (in_full || taken.shares_while_idle()).then(|| serde_json::to_vec(&taken).ok()).flatten();
     }
-    let of_job = abi().comm_world.gather_bytes(&census.unwrap_or_default())?;
+    let of_job = world.comm.gather_bytes(&census.unwrap_or_default())?;
     let nodes: Vec<Census> = of_job.iter().filter_map(|bytes| serde_json::from_slice(bytes).ok()).collect();
     let findings = findings::find(&nodes);
     Ok((nodes.into_iter().map(|census| census.node).collect(), findings))
