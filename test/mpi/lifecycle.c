@@ -2,6 +2,7 @@
 #include "data.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #ifdef OPEN_MPI
 #include <mpi-ext.h>
@@ -191,6 +192,28 @@ CASE(device_broadcast) {
     Data data = data_new(DEVICE, 1000, MPI_INT, rank);
     MPI_Bcast(DATA(data), 0, WORLD);
     FINISH_RECEIVED(data, 0);
+}
+
+// A key that we don't know holds a million tiny objects.
+WHOLE_PROGRAM(wide_profile) {
+    char folder[] = "/tmp/tempi-XXXXXX", path[64];
+    CHECK(mkdtemp(folder));
+    setenv("TEMPI_CACHE_DIR", folder, 1);
+    snprintf(path, sizeof path, "%s/perf.json", folder);
+    FILE *file = fopen(path, "w");
+    fputs("{\"note\": [0", file);
+    for (int i = 0; i < 1000000; i++) {
+        fputs(",{\"\":0}", file);
+    }
+    fputs("]}", file);
+    fclose(file);
+    start_mpi();
+    MPI_Finalize();
+    unlink(path);
+    rmdir(folder);
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    CHECK_LE(usage.ru_maxrss * KiB, 300 * MiB);
 }
 
 // For rows that judge what MPI_Init and MPI_Finalize do.

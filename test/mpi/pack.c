@@ -206,6 +206,24 @@ static void append_a_field(int level, MPI_Aint extent, MPI_Datatype inner, MPI_D
     MPI_Type_create_struct(2, (int[]){1, 1 + level % 3}, offsets, (MPI_Datatype[]){inner, MPI_INT}, outer);
 }
 
+// The inner type is shifted, and has a field before it, after it, or both.
+static void surround_with_fields(int level, MPI_Aint extent, MPI_Datatype inner, MPI_Datatype *outer) {
+    if (level % 4 == 3) {
+        wrap_idly(level, extent, inner, outer);
+        return;
+    }
+    MPI_Aint lower, span;
+    MPI_Type_get_true_extent(inner, &lower, &span);
+    MPI_Aint offsets[] = {lower - 4 - level % 7 * 4, 8, lower + span + 12 + level % 5 * 4};
+    int lengths[] = {level % 4 != 0, 1, level % 4 != 1};
+    MPI_Datatype made;
+    MPI_Type_create_struct(3, lengths, offsets, (MPI_Datatype[]){MPI_INT, inner, MPI_INT}, &made);
+    MPI_Type_get_true_extent(made, &lower, &span);
+    MPI_Type_create_resized(made, lower, span, outer);
+    MPI_Type_free(&made);
+}
+
+CASE(a_chain_of_structs_grows_at_both_ends) { check_nested(600, surround_with_fields); }
 CASE(a_thousand_wrappers_deep) { check_nested(1000, wrap_idly); }
 CASE(fourteen_strides_deep) { check_nested(13, double_with_a_gap); }
 CASE(two_hundred_structs_deep) { check_nested(200, append_a_field); }

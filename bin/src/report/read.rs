@@ -13,6 +13,9 @@ use formats::report::format::{FORMAT_VERSION, Report};
 
 /// A job of 100,000 ranks writes about an eighth of this.
 const LARGEST: ByteSize = ByteSize::gib(2);
+/// A record takes hundreds of bytes of memory even if the file has only `{}`. A job writes twice this for each.
+const LEAST_RECORD_BYTES: usize = 16;
+const FEW_RECORDS: usize = 1 << 18;
 const NOT_A_REPORT: &str = "it is not a report, which is the JSON that a job writes under TEMPI_REPORT=FILE";
 
 /// What every version of the format has.
@@ -37,6 +40,10 @@ pub fn report(path: &Path) -> Result<Report> {
     ensure!(
         version <= FORMAT_VERSION.into(),
         "its format is version {version}, and this tempi reads up to {FORMAT_VERSION}: use a newer tempi-rs"
+    );
+    ensure!(
+        text.matches('{').count() <= FEW_RECORDS.max(text.len() / LEAST_RECORD_BYTES),
+        "{NOT_A_REPORT}: most of its records are empty"
     );
     let report: Report = serde_json::from_str(&text).map_err(explain)?;
     ensure!(!report.ranks.is_empty(), "{NOT_A_REPORT}: it has no ranks");

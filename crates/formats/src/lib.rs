@@ -4,4 +4,5 @@
 pub mod config;
 pub mod profile;
 pub mod report;
+mod unknown;
 pub mod way;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::decoded::Type;
+use super::draft::Draft;
 use layout::arrays::{self, Axis};
 use layout::{Builder, Layout, Offset};
 use mpi::datatype::{Contents, is_basic};
@@ -15,9 +16,15 @@ use mpi::{Class, Datatype, Error, Result, abi};
 /// A type on its own, or inside another.
 #[derive(Clone)]
 struct Part {
-    layout: Layout,
+    draft: Draft,
     extent: Offset,
     basic_size: Option<u64>,
+}
+
+impl Part {
+    fn run(&mut self, length: u64) -> Layout {
+        self.draft.finish().clone().repeated(length, self.extent)
+    }
 }
 
 /// A type whose parts are still being decoded.
@@ -42,26 +49,31 @@ pub fn decode(datatype: Datatype, contents: Contents) -> Result<Arc<Type>> {
             }
             continue;
         }
-        let Frame { datatype, contents, parts } = stack.pop().expect("seen just above");
-        let (layout, extent) = (construct(datatype, &contents, &parts)?.settled(), datatype.extent()?);
+        let Frame { datatype, contents, mut parts } = stack.pop().expect("seen just above");
+        let (mut draft, extent) = (construct(datatype, &contents, &mut parts)?, datatype.extent()?);
         let basic_size = match &parts[..] {
-            [] => Some(layout.size()).filter(|size| *size == extent as u64),
+            [] => Some(draft.finish().size()).filter(|size| *size == extent as u64),
             [first, rest @ ..] => {
                 first.basic_size.filter(|_| rest.iter().all(|part| part.basic_size == first.basic_size))
             }
         };
-        let decoded = Part { layout, extent, basic_size };
+        let mut decoded = Part { draft, extent, basic_size };
         let Some(parent) = stack.last_mut() else { return checked(datatype, decoded) };
-        known.entry(datatype).and_modify(|seen| *seen = Some(decoded.clone())).or_default();
+        let remember = |seen: &mut Option<Part>| {
+            decoded.draft.finish();
+            *seen = Some(decoded.clone());
+        };
+        known.entry(datatype).and_modify(remember).or_default();
         parent.parts.push(decoded);
         held.push(contents);
     }
 }
 
-fn checked(datatype: Datatype, decoded: Part) -> Result<Arc<Type>> {
-    let (ours, theirs) = (decoded.layout.size(), datatype.size()?);
+fn checked(datatype: Datatype, mut decoded: Part) -> Result<Arc<Type>> {
+    let layout = decoded.draft.finish().clone();
+    let (ours, theirs) = (layout.size(), datatype.size()?);
     if ours == theirs as u64 {
-        return Ok(Type::intern(decoded.layout, decoded.extent, decoded.basic_size));
+        return Ok(Type::intern(layout, decoded.extent, decoded.basic_size));
     }
     Err(Error::new(
         Class::Type,
@@ -109,51 +121,69 @@ impl Arguments<'_> {
     }
 }
 
-fn construct(datatype: Datatype, contents: &Contents, parts: &[Part]) -> Result<Layout> {
+fn construct(datatype: Datatype, contents: &Contents, parts: &mut [Part]) -> Result<Draft> {
     let (abi, combiner) = (abi(), contents.combiner);
     if is_basic(combiner) {
-        return basic(datatype);
+        return basic(datatype).map(Draft::Finished);
     }
     let large = Some(&contents.large[..]).filter(|large| !large.is_empty());
     let mut arguments = Arguments { integers: &contents.integers, addresses: &contents.addresses, large };
-    let Some(element) = parts.first() else { return Ok(Layout::block(0)) };
+    let Some(element) = parts.first_mut() else { return Ok(Draft::Finished(Layout::block(0))) };
     let is = |combiners: &[i32]| combiners.contains(&combiner);
     let unit = is(&[abi.combiner_vector, abi.combiner_indexed, abi.combiner_indexed_block])
         .then_some(element.extent);
-    let run = |element: &Part, length: u64| element.layout.clone().repeated(length, element.extent);
 
     let one_length = is(&[abi.combiner_indexed_block, abi.combiner_hindexed_block]);
     if one_length || is(&[abi.combiner_indexed, abi.combiner_hindexed, abi.combiner_struct]) {
         let count = arguments.count() as usize;
         let lengths = arguments.counts(if one_length { 1 } else { count });
-        let (lengths, elements) = (lengths.iter().cycle(), parts.iter().cycle());
-        let mut builder = Builder::default();
-        for ((offset, length), element) in
-            arguments.displacements(count, unit).into_iter().zip(lengths).zip(elements)
-        {
-            builder.push(run(element, *length as u64).shifted(offset));
-        }
-        Ok(builder.finish())
+        Ok(list(&arguments.displacements(count, unit), &lengths, parts))
     } else if is(&[abi.combiner_dup, abi.combiner_resized]) {
-        Ok(element.layout.clone())
+        Ok(element.draft.take())
     } else if is(&[abi.combiner_contiguous]) {
-        Ok(run(element, arguments.count()))
+        Ok(strided(element, arguments.count(), 1, 0))
     } else if is(&[abi.combiner_vector, abi.combiner_hvector]) {
         let (count, length) = (arguments.count(), arguments.count());
-        Ok(run(element, length).repeated(count, arguments.displacements(1, unit)[0]))
+        Ok(strided(element, length, count, arguments.displacements(1, unit)[0]))
     } else if is(&[abi.combiner_subarray, abi.combiner_darray]) {
         let mut axes =
             if is(&[abi.combiner_subarray]) { subarray(&mut arguments) } else { darray(&mut arguments) };
         if arguments.integers(1)[0] == i64::from(abi.order_c) {
             axes.reverse();
         }
-        Ok(arrays::select(element.layout.clone(), element.extent, &axes))
+        Ok(Draft::Finished(arrays::select(element.run(1), element.extent, &axes).settled()))
     } else {
         Err(Error::new(
             Class::Type,
             format!("the datatype was made by a constructor that is not MPI's ({combiner})"),
         ))
     }
+}
+
+fn strided(element: &mut Part, length: u64, count: u64, stride: Offset) -> Draft {
+    match (length, count) {
+        (1, 1) => element.draft.take(),
+        _ => Draft::Finished(element.run(length).repeated(count, stride).settled()),
+    }
+}
+
+/// There is a length and a part for each offset, or one for all.
+fn list(offsets: &[Offset], lengths: &[i64], parts: &mut [Part]) -> Draft {
+    let run = |parts: &mut [Part], index: usize| {
+        let (length, part) = (lengths[index.min(lengths.len() - 1)], index.min(parts.len() - 1));
+        parts[part].run(length as u64).shifted(offsets[index])
+    };
+    let used_once = |index: &usize| parts.len() == offsets.len() && lengths[*index] == 1;
+    let long =
+        (0..parts.len()).filter(used_once).filter_map(|index| Some((parts[index].draft.long()?, index)));
+    if let Some((_, longest)) = long.max() {
+        let [before, after] = [0..longest, longest + 1..offsets.len()]
+            .map(|indices| indices.map(|index| run(parts, index)).collect());
+        return parts[longest].draft.take().surrounded(offsets[longest], before, after);
+    }
+    let mut builder = Builder::default();
+    (0..offsets.len()).for_each(|index| builder.push(run(parts, index)));
+    Draft::Finished(builder.finish().settled())
 }
 
 /// The only basic types with a hole are pairs of a value and an `int`, such as `MPI_SHORT_INT`.

@@ -2,6 +2,7 @@
 
 mod decode;
 mod decoded;
+mod draft;
 mod handles;
 mod lazy;
 mod look_up;

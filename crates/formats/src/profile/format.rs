@@ -1,12 +1,13 @@
 //! The keys of `perf.json`. `docs/measuring.md` describes them.
 //!
 //! Those at the top level are the C++ TEMPI's, which needs them all. Stored files must keep opening, so every
-//! key has a default and none changes its meaning.
+//! key has a default and none changes its meaning. Keys that we don't know are kept for whoever wrote them.
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::machine::{Machine, Unknown, differ};
+use super::machine::{Machine, differ};
 use super::problem::Problem;
+use crate::unknown::{Unknown, keep_unknown};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -33,29 +34,31 @@ pub const fn octave_bytes(row: usize) -> u64 {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(expecting = r#"an entry such as {"time": 1e-5, "iid": true}"#)]
+#[serde(remote = "Self", expecting = r#"an entry such as {"time": 1e-5, "iid": true}"#)]
 pub struct Time {
     /// Seconds.
     pub time: f64,
     /// Whether its samples passed as independent and identically distributed.
     #[serde(default)]
     pub iid: bool,
-    #[serde(flatten)]
+    #[serde(flatten, skip_deserializing)]
     pub unknown: Unknown,
 }
+keep_unknown!(Time);
 
 /// Declares a record: its plain fields, and then its tables with their keys.
 macro_rules! tables {
     ($(#[$doc:meta])* $name:ident { $($plain:tt)* } $($(#[$about:meta])* $key:literal $field:ident: $type:ty,)*) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(default, expecting = "an object of measurements")]
+        #[serde(remote = "Self", default, expecting = "an object of measurements")]
         pub struct $name {
             $($plain)*
             $($(#[$about])* #[serde(rename = $key)] pub $field: $type,)*
-            #[serde(flatten)]
+            #[serde(flatten, skip_deserializing)]
             pub unknown: Unknown,
         }
+        keep_unknown!($name);
 
         impl Table for $name {
             fn check(&self, name: &str) -> Result<(), Problem> {

@@ -3,23 +3,22 @@
 use std::fs;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-/// Keys that we don't know, kept for whoever wrote them.
-pub type Unknown = Map<String, Value>;
+use crate::unknown::{Unknown, keep_unknown};
 
 /// What a file leaves out matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, expecting = "an object with cpu, gpu and mpi")]
+#[serde(remote = "Self", default, expecting = "an object with cpu, gpu and mpi")]
 pub struct Machine {
     pub cpu: Option<String>,
     pub gpu: Option<String>,
     pub mpi: Option<String>,
     /// Only for the reader: any node of the same kind may use the file.
     pub host: Option<String>,
-    #[serde(flatten)]
+    #[serde(flatten, skip_deserializing)]
     pub unknown: Unknown,
 }
+keep_unknown!(Machine);
 
 impl Machine {
     /// `gpu` is from `cuda::inventory::model`. `mpi_version` is the text of `MPI_Get_library_version`, if there is a library to ask.
@@ -29,7 +28,7 @@ impl Machine {
             gpu: Some(gpu),
             mpi: mpi_version.map(mpi_name),
             host: Some(gethostname::gethostname().to_string_lossy().into_owned()),
-            unknown: Unknown::new(),
+            unknown: Unknown::default(),
         }
     }
 

@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
+
+use crate::unknown::{Unknown, keep_unknown};
 
 pub const FORMAT_VERSION: u32 = 2;
 
@@ -84,6 +86,7 @@ records! {
         pub bytes: u64,
     }
 
+    #[serde(remote = "Self")]
     pub struct Counters {
         /// Messages by route. Each side of a message counts its own, and so does each buffer of another call.
         pub routes: Routes<u64>,
@@ -91,7 +94,7 @@ records! {
         /// Time spent moving those bytes ourselves, without the library's part.
         pub route_seconds: Routes<f64>,
         /// `kernel_launches` and the other plain counts.
-        #[serde(flatten, deserialize_with = "counts_only")]
+        #[serde(flatten, skip_deserializing)]
         pub events: BTreeMap<String, u64>,
         /// By name, such as `MPI_Isend`.
         pub calls: BTreeMap<String, CallCount>,
@@ -131,10 +134,11 @@ records! {
     }
 }
 
+keep_unknown!(Counters.events = counts_only);
+
 /// Unknown keys land among the plain counts, and may hold anything.
-fn counts_only<'de, D: Deserializer<'de>>(keys: D) -> Result<BTreeMap<String, u64>, D::Error> {
-    let values = BTreeMap::<String, serde_json::Value>::deserialize(keys)?;
-    Ok(values.into_iter().filter_map(|(name, value)| Some((name, value.as_u64()?))).collect())
+fn counts_only(keys: Unknown) -> BTreeMap<String, u64> {
+    keys.iter().filter_map(|(name, value)| Some((name.to_owned(), value.parse().ok()?))).collect()
 }
 
 impl<T: Copy + Default> Routes<T> {

@@ -80,6 +80,7 @@ pub fn rows() -> Vec<Row> {
         reduces().variant("reported").env("TEMPI_REPORT=/dev/null"),
         alone("session_packs_externally").ranks(1),
         threads(),
+        case("lifecycle", "wide_profile").alone().ranks(1),
         threads().variant("host").env("TEST_HOST=1"),
     ];
     if host::flag("TEST_ALL") {

@@ -17,6 +17,7 @@ pub fn rows() -> Vec<Row> {
         pack("calls_append_to_one_buffer"),
         pack("from_bottom_over_several_allocations").everywhere(),
         pack("a_thousand_wrappers_deep"),
+        pack("a_chain_of_structs_grows_at_both_ends"),
         pack("fourteen_strides_deep"),
         pack("two_hundred_structs_deep"),
     ]

@@ -209,6 +209,10 @@ fn other_files_are_refused_with_the_cause() -> Result<()> {
         ("case,operation\n", "not a report"),
         (r#"{"cudaKernelLaunch": 1e-5}"#, "no format_version"),
         (r#"{"format_version": 1}"#, "no ranks"),
+        (
+            &format!(r#"{{"format_version": 1, "ranks": [{}{{}}]}}"#, "{},".repeat(300_000)),
+            "records are empty",
+        ),
         (&VERSION_1[..VERSION_1.len() / 2], "cut short"),
         (&VERSION_1.replacen(',', ";", 1), "not valid JSON"),
         (&with(json!({"/seconds": "long"}))?, "\"long\""),

@@ -13,7 +13,7 @@ fn verdict(text: &str) -> String {
 fn a_stored_file_of_version_1_loads_whole() {
     let profile = Profile::parse(STORED.as_bytes()).unwrap();
     let unknown = [&profile.unknown, &profile.direct_other_gpu.unknown, &profile.cpu_packing.unknown];
-    assert!(unknown.iter().all(|keys| keys.is_empty()) && profile.kernel_launch > 0.0);
+    assert!(unknown.iter().all(|keys| keys.iter().next().is_none()) && profile.kernel_launch > 0.0);
     assert_eq!((profile.pack_one_shot[0].len(), profile.cpu_off_node.engine.0[0].len()), (9, 13));
     assert_eq!(serde_json::to_value(&profile).unwrap(), serde_json::from_str::<Value>(STORED).unwrap());
 }
@@ -36,7 +36,16 @@ fn a_file_edited_by_hand_loads_as_the_original_does() {
     ];
     variants.iter().for_each(|bytes| assert_eq!(Profile::parse(bytes).unwrap(), original));
     let noted = Profile::parse(STORED.replacen('{', r#"{"note": null,"#, 1).as_bytes()).unwrap();
-    assert_eq!(Profile { unknown: Unknown::new(), ..noted }, original);
+    assert_eq!(Profile { unknown: Unknown::default(), ..noted }, original);
+}
+
+#[test]
+fn unknown_keys_are_written_back_as_they_were() {
+    let text = r#"{"x": [ {"": 1.50} ], "d2h": [{"y":null, "time": 1e-5}], "machine": {"z": "\u0041"}}"#;
+    let written = serde_json::to_string(&Profile::parse(text.as_bytes()).unwrap()).unwrap();
+    for kept in [r#""x":[ {"": 1.50} ]}"#, r#""y":null}]"#, r#""z":"\u0041"}"#] {
+        assert!(written.contains(kept), "{written}");
+    }
 }
 
 #[test]
