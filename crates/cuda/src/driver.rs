@@ -34,6 +34,7 @@ macro_rules! constants {
 }
 constants! {
     CUDA_SUCCESS: Status = 0;
+    CUDA_ERROR_INVALID_VALUE: Status = 1;
     CUDA_ERROR_OUT_OF_MEMORY: Status = 2;
     CUDA_ERROR_NOT_INITIALIZED: Status = 3;
     CUDA_ERROR_STUB_LIBRARY: Status = 34;

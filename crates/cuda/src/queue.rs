@@ -10,11 +10,13 @@ use layout::plan::Tables;
 use layout::table::Table;
 use layout::{List, Transfer};
 
+use super::driver::CUDA_ERROR_INVALID_VALUE;
 use super::error::{Error, Result};
 use super::gpu::Gpu;
 use super::lane::Lane;
 use super::launch::{Kernels, Launch};
 use super::loaded::cuda;
+use super::pointer::find_allocation;
 use super::slab::Lease;
 use super::stream::{Marker, MarkerStream, Order, Stream};
 use super::tables::Resident;
@@ -158,8 +160,28 @@ impl<'a> Queue<'a> {
     pub fn copy(&mut self, from: Region, to: Region, bytes: u64) -> Result<()> {
         let (from, to) = (from.holding(bytes).addr(), to.holding(bytes).addr());
         self.lane.copies = true;
+        self.copy_in_parts(from, to, bytes)
+    }
+
+    /// The driver refuses a host range of which only a part is registered, or whose parts were registered apart. It
+    /// can't list the registrations, so such a range is halved until each part is of one kind.
+    fn copy_in_parts(&self, from: u64, to: u64, bytes: u64) -> Result<()> {
         // SAFETY: each range has been checked or is the application's, and outlives the fence.
-        Ok(unsafe { cuda().cuMemcpyAsync(to, from, bytes as usize, self.lane.stream.handle) }?)
+        let Err(failure) =
+            (unsafe { cuda().cuMemcpyAsync(to, from, bytes as usize, self.lane.stream.handle) })
+        else {
+            return Ok(());
+        };
+        let overruns = |start: u64| {
+            find_allocation(start)
+                .map_or(true, |found| found.is_some_and(|on| start + bytes > on.range().end))
+        };
+        if failure.status != CUDA_ERROR_INVALID_VALUE || bytes < 2 || overruns(from) || overruns(to) {
+            return Err(failure.into());
+        }
+        let half = bytes / 2;
+        self.copy_in_parts(from, to, half)?;
+        self.copy_in_parts(from + half, to + half, bytes - half)
     }
 
     /// Device memory for up to `wanted` bytes: its address and length.

@@ -19,6 +19,7 @@ pub fn rows() -> Vec<Row> {
         pack("a_thousand_wrappers_deep"),
         pack("a_chain_of_structs_grows_at_both_ends"),
         pack("fourteen_strides_deep"),
+        case("registered", "partly_registered_host_memory"),
         pack("two_hundred_structs_deep"),
     ]
 }
