@@ -31,7 +31,9 @@ fn waiting_rank_says_why(mpi: &Mpi) -> Result<Verdict> {
 }
 
 fn survivors_finalise(mpi: &Mpi) -> Result<Verdict> {
-    let options = ["--with-ft", "ulfm", "--mca", "btl", "self,sm"].map(String::from);
+    // Open MPI's own barrier in MPI_Finalize often waits for ever for the dead rank.
+    let options = "--with-ft ulfm --mca btl self,sm --mca async_mpi_finalize 1";
+    let options: Vec<_> = options.split(' ').map(String::from).collect();
     let mpi = Mpi { mpirun: [&mpi.mpirun[..], &options].concat(), mpicc: mpi.mpicc.clone(), ..*mpi };
     let output = run(&mpi, Job { ranks: 3, ..Job::default() }, "survivors_finalise")?;
     ensure!(output.stdout.matches("has finalised").count() == 2, "{output}");
