@@ -70,7 +70,8 @@ impl Completion<'_> {
             let owed = !waits && (self.call.has_profiler() || (wait.focus.posted.is_empty() && !moved));
             let asks = rest.foreign && (looked || !wait.focus.wants_all() || !waits) || owed || !ours;
             let report = if all_ours && (rest.foreign || rest.nulls || self.call.has_profiler() || !ours) {
-                let blocks = waits && (!rest.foreign || self.may_block(&wait.engine));
+                let failed = || wait.members.iter().any(|(_, id)| wait.engine.table[*id].error.is_some());
+                let blocks = waits && (!rest.foreign || (self.may_block(&wait.engine) && !failed()));
                 let (call, manner) =
                     if blocks || !waits { (&self.call, self.manner) } else { (&test, Manner::Test) };
                 if !blocks && satisfied {

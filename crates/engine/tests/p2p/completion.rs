@@ -198,13 +198,18 @@ case!(after_a_truncation_all_gives_up_on_the_rest, {
 
 case!(a_foreign_request_that_all_gives_up_on_is_pending, {
     let (fields, unrelated, code) = (Field::several::<2>(), Field::new(0), abi().err_other);
-    // While a peer of this node may need us, the waiting is not left to the library.
-    irecv(unrelated.data, SELF, 0);
     warm_up(&fields);
-    fake::refuse_send(0, code);
-    let mut requests =
-        [vec![irecv(Data::empty(), REMOTE, 0), Request::default()], send_each(&fields)].concat();
-    let outcome = complete(Quorum::All, Manner::Wait, &mut requests);
-    assert_eq!((outcome.code, outcome.errors()), (abi().err_in_status, vec![abi().err_pending, 0, code, 0]));
-    assert!(!requests[0].is_null());
+    for _ in 0..2 {
+        fake::refuse_send(0, code);
+        let mut requests =
+            [vec![irecv(Data::empty(), REMOTE, 0), Request::default()], send_each(&fields)].concat();
+        let outcome = complete(Quorum::All, Manner::Wait, &mut requests);
+        assert_eq!(
+            (outcome.code, outcome.errors()),
+            (abi().err_in_status, vec![abi().err_pending, 0, code, 0])
+        );
+        assert!(!requests[0].is_null());
+        // From now on a peer of this node may need us, so no waiting is left to the library.
+        irecv(unrelated.data, SELF, 0);
+    }
 });
