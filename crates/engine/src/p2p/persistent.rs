@@ -18,8 +18,9 @@ use crate::route::Buffer;
 
 pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result<()> {
     // Even with nothing to move, a library may look at what memory it is given.
-    let address = if operation.data.count == 0 { Address::NULL } else { operation.data.address };
-    let (data, target) = (Data { address, ..operation.data }, Target::Envelope(operation.envelope));
+    let count = if operation.envelope.is_void() { operation.data.count.min(0) } else { operation.data.count };
+    let address = if count == 0 { Address::NULL } else { operation.data.address };
+    let (data, target) = (Data { address, count, ..operation.data }, Target::Envelope(operation.envelope));
     let (plan, channel) = match Plan::resolve(operation, false)? {
         _ if request.is_null() => (None, None),
         None => (None, operation.host_channel()?),
