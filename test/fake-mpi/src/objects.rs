@@ -9,6 +9,7 @@ use crate::LIBRARY;
 use crate::word::{Word, handle};
 
 const NODE: c_int = 0x4400_0002;
+const COPY_OF_WORLD: c_int = 0x4400_0003;
 const FIRST_VECTOR: c_int = 0x8c00_0000_u32 as c_int;
 const OWN_HANDLER: c_int = 0x5400_0010;
 
@@ -32,7 +33,7 @@ impl Objects {
 }
 
 fn size_of_comm(comm: Word) -> usize {
-    if comm.int() == handle(abi().comm_world) { 2 } else { 1 }
+    if [handle(abi().comm_world), COPY_OF_WORLD].contains(&comm.int()) { 2 } else { 1 }
 }
 
 /// A predefined type of MPICH's has its size in its handle.
@@ -107,6 +108,8 @@ pub unsafe fn call(name: &str, &[a, b, c, d, e, _, g, h]: &[Word; 8]) -> c_int {
             "Comm_rank" | "Comm_test_inter" => *b.place::<c_int>() = 0,
             "Comm_size" => *b.place() = size_of_comm(a) as c_int,
             "Comm_split_type" => *e.place() = NODE,
+            "Comm_create_group" => *d.place() = COPY_OF_WORLD,
+            "Comm_set_errhandler" => assert_eq!(b.int(), handle(abi().errors_return)),
             "Comm_group" => *b.place() = a.int(),
             "Group_translate_ranks" => {
                 e.array::<c_int>(b.int() as usize).copy_from_slice(c.array(b.int() as usize))

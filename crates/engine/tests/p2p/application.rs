@@ -24,7 +24,7 @@ pub fn run(knobs: &[(&str, &str)], body: impl FnOnce()) {
         report::start_watching();
         assert_eq!(policy::settle(), [""; 0]);
         mpi::set_threaded(false);
-        topology::discover().and_then(|()| p2p::open()).unwrap();
+        topology::discover().and_then(|_| p2p::open()).unwrap();
         body();
     });
 }
