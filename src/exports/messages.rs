@@ -14,7 +14,7 @@ use engine::route::declined::is_remembered;
 use engine::route::left::Purpose;
 use mpi::message::Envelope;
 use mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
-use mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
+use mpi::{Address, Call, Code, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
@@ -30,9 +30,20 @@ export!([Recv] + c (
 
 export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchronous), Irsend = Send(Ready), Irecv = Receive] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
-) on comm, Local unless is_remembered(Data::new(buf, count, datatype), false) => |call, role| {
+) on comm, Local unless is_remembered(Data::new(buf, count, datatype), false),
+first replay(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request) => |call, role| {
     p2p::nonblocking(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request)
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
+
+#[inline(always)]
+fn replay(call: &Call, operation: &Operation, request: Out<Request>) -> Option<Code> {
+    let replayed =
+        (call.goes_straight_on() && !request.is_null()).then(|| p2p::replay::nonblocking(operation))??;
+    Some(
+        replayed
+            .map_or_else(|error| error.code(call.name()), |handle| (request.store(handle), Code::SUCCESS).1),
+    )
+}
 
 export!([
     Send_init = Send(Standard), Bsend_init = Send(Buffered), Ssend_init = Send(Synchronous),

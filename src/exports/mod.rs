@@ -32,18 +32,19 @@ mod windows;
 /// large-count forms, in which the type `Count` is 64 bits wide. `as "MPIX_"` exports
 /// the names that it had as an extension. The handle after `on` has the handler
 /// for our errors, and what follows it is a [`boundary::Kind`]. After that, `unless` may name another case
-/// in which a node with no GPU passes the call straight on. `seen`, if there is one, is the call's [`watch::Seen`].
+/// in which a node with no GPU passes the call straight on. `first` is tried before anything else
+/// while a run may be a replay, and gives the call's code if it was that. `seen`, if there is one, is the call's [`watch::Seen`].
 ///
 /// A row vouches for its types, as an `extern` declaration does: they must be those of the C prototype.
 macro_rules! export {
-    ([$($name:ident $(= $value:expr)?),*] + c $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
-        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?), $call ($($with)?) $body; ($($seen)?) } large);
+    ([$($name:ident $(= $value:expr)?),*] + c $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? $(, first $first:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?) ($($first)?), $call ($($with)?) $body; ($($seen)?) } large);
     };
-    ([$($name:ident $(= $value:expr)?),*] $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
-        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?), $call ($($with)?) $body; ($($seen)?) } narrow);
+    ([$($name:ident $(= $value:expr)?),*] $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? $(, first $first:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?) ($($first)?), $call ($($with)?) $body; ($($seen)?) } narrow);
     };
-    ([$($name:ident $(= $value:expr)?),*] as "MPIX_" $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
-        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?), $call ($($with)?) $body; ($($seen)?) } extension);
+    ([$($name:ident $(= $value:expr)?),*] as "MPIX_" $arguments:tt on $comm:expr, $kind:ident $(unless $plain:expr)? $(, first $first:expr)? => |$call:ident $(, $with:pat_param)?| $body:expr $(; $seen:expr)?) => {
+        export!(@each [$($name ($($value)?)),*] { $arguments $comm, $kind ($($plain)?) ($($first)?), $call ($($with)?) $body; ($($seen)?) } extension);
     };
     (@each [$($name:ident $value:tt),*] $row:tt $forms:ident) => {$(
         const _: () = {
@@ -63,7 +64,7 @@ macro_rules! export {
         export!(@form concat!("_", stringify!($name), "_c"), i64, &LARGE, Some(&NARROW), $value $row);
     };
     (@form $name:expr, $count:ty, $entry:expr, $narrow:expr, ($($value:expr)?)
-        { ($($argument:ident: $type:ty),*) $comm:expr, $kind:ident ($($plain:expr)?), $call:ident ($($with:pat_param)?) $body:expr; ($($seen:expr)?) }
+        { ($($argument:ident: $type:ty),*) $comm:expr, $kind:ident ($($plain:expr)?) ($($first:expr)?), $call:ident ($($with:pat_param)?) $body:expr; ($($seen:expr)?) }
     ) => {
         #[allow(clippy::too_many_arguments, clippy::useless_conversion, clippy::unnecessary_cast)]
         const _: () = {
@@ -140,7 +141,21 @@ macro_rules! export {
             }
 
             #[inline(always)]
+            #[allow(unused_variables)]
             fn arrive($($argument: usize,)* profiled: bool) -> Code {
+                let first = || {
+                    export!(@typed $($argument: $type),*);
+                    $(let $argument = $argument.decode(::mpi::abi());)*
+                    let $call = &onward(profiled);
+                    $(let $with = $value;)?
+                    None$(.or_else(|| $first))?
+                };
+                if !stringify!($($first)?).is_empty()
+                    && ::engine::p2p::is_replaying()
+                    && let Some(code) = boundary::shelter(first).unwrap_or(Some(Code(::mpi::abi().err_intern)))
+                {
+                    return code;
+                }
                 match Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
                     true => watched($($argument,)* profiled),
                     false => enter($($argument,)* profiled),

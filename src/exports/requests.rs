@@ -6,29 +6,30 @@ use super::boundary::{Entered, world};
 use super::export;
 use super::watch::Seen;
 use engine::p2p::complete::Completion;
-use engine::p2p::{self, control, persistent};
+use engine::p2p::{self, control, persistent, replay_wait};
 use mpi::request::Manner::{self, Peek, Test, Wait};
-use mpi::request::{Answers, Quorum, Requests};
-use mpi::{Out, Request, Result, Statuses};
+use mpi::request::{Answers, Progress, Quorum, Report, Requests};
+use mpi::{Code, Out, Request, Result, Statuses};
+use node::Activity;
 
 type Array<'a> = Out<'a, Request>;
 type Int<'a> = Out<'a, c_int>;
 
-export!([Wait] (request: Array, status: Statuses) on world(), Waits => |call| {
+export!([Wait] (request: Array, status: Statuses) on world(), Local => |call| {
     complete(call, (Quorum::One, Wait), Requests::one(request), status, Answers::default())
 });
 
-export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Tests => |call| {
+export!([Test] (request: Array, flag: Int, status: Statuses) on world(), Local => |call| {
     complete(call, (Quorum::One, Test), Requests::one(request), status, Answers::flag(flag))
 });
 
-export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Tests => |call| {
+export!([Request_get_status] (request: Request, flag: Int, status: Statuses) on world(), Local => |call| {
     Requests::lend(&mut [request], |array| {
         complete(call, (Quorum::One, Peek), Some(array), status, Answers::flag(flag))
     })
 });
 
-export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Waits => |call| {
+export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on world(), Local => |call| {
     let answers = Answers { number: Some(index), ..Answers::default() };
     // SAFETY: the array has `count` requests.
     complete(call, (Quorum::Any, Wait), unsafe { Requests::new(array, count) }, status, answers)
@@ -36,29 +37,23 @@ export!([Waitany] (count: c_int, array: Array, index: Int, status: Statuses) on 
 
 export!([Testany = Test, Request_get_status_any = Peek] (
     count: c_int, array: Array, index: Int, flag: Int, status: Statuses
-) on world(), Tests => |call, manner| {
+) on world(), Local => |call, manner| {
     let answers = Answers { number: Some(index), ..Answers::flag(flag) };
     // SAFETY: the array has `count` requests.
     complete(call, (Quorum::Any, manner), unsafe { Requests::new(array, count) }, status, answers)
 });
 
-macro_rules! some {
-    ($names:tt $kind:ident) => {
-        export!($names (
-            count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
-        ) on world(), $kind => |call, manner| {
-            // SAFETY: each array has `count` items.
-            let (requests, indices, statuses) =
-                unsafe { (Requests::new(array, count), indices.list(count), statuses.with_length(count)) };
-            let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
-            complete(call, (Quorum::Some, manner), requests, statuses, answers)
-        });
-    };
-}
-some!([Waitsome = Wait] Waits);
-some!([Testsome = Test, Request_get_status_some = Peek] Tests);
+export!([Waitsome = Wait, Testsome = Test, Request_get_status_some = Peek] (
+    count: c_int, array: Array, found: Int, indices: Int, statuses: Statuses
+) on world(), Local => |call, manner| {
+    // SAFETY: each array has `count` items.
+    let (requests, indices, statuses) =
+        unsafe { (Requests::new(array, count), indices.list(count), statuses.with_length(count)) };
+    let answers = Answers { flag: None, number: Some(found), indices: Some(indices).filter(|_| count != 0) };
+    complete(call, (Quorum::Some, manner), requests, statuses, answers)
+});
 
-export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Waits => |call| {
+export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), Local => |call| {
     // SAFETY: each array has `count` items.
     let (requests, statuses) = unsafe { (Requests::new(array, count), statuses.with_length(count)) };
     complete(call, (Quorum::All, Wait), requests, statuses, Answers::default())
@@ -66,7 +61,7 @@ export!([Waitall] (count: c_int, array: Array, statuses: Statuses) on world(), W
 
 export!([Testall = Test, Request_get_status_all = Peek] (
     count: c_int, array: Array, flag: Int, statuses: Statuses
-) on world(), Tests => |call, manner| {
+) on world(), Local => |call, manner| {
     // SAFETY: each array has `count` items.
     let (requests, statuses) = unsafe { (Requests::new(array, count), statuses.with_length(count)) };
     complete(call, (Quorum::All, manner), requests, statuses, Answers::flag(flag))
@@ -94,6 +89,7 @@ export!([Startall] (count: c_int, array: Array) on world(), Local => |call| {
     Seen::Start(unsafe { Requests::new(array, count) })
 });
 
+/// These are `Local` to the boundary, since only a call that is no part of a replay ends the run here.
 #[inline]
 fn complete(
     call: &Entered,
@@ -102,9 +98,24 @@ fn complete(
     statuses: Statuses,
     answers: Answers,
 ) -> Result<()> {
-    let ours = (p2p::is_tracking() || !call.exists()) && answers.are_valid() && !statuses.is_invalid();
-    let Some(requests) = requests.filter(|_| ours) else { return call.forward() };
-    let report = Completion { call: **call, quorum, manner, requests, statuses }.run();
+    let requests = requests.filter(|_| answers.are_valid() && !statuses.is_invalid());
+    let (waits, _waiting) = (manner == Wait, Activity::waiting());
+    let replay = |requests| replay_wait::complete(quorum, manner, Some((requests, statuses)));
+    let report = match requests.filter(|_| p2p::is_replaying() && call.goes_straight_on()).and_then(replay) {
+        Some(done) => {
+            Report { code: Code::SUCCESS, progress: if done { Progress::All } else { Progress::Pending } }
+        }
+        None => {
+            p2p::end_run(waits);
+            let Some(requests) = requests.filter(|_| p2p::is_tracking() || !call.exists()) else {
+                return call.forward();
+            };
+            Completion { call: **call, quorum, manner, requests, statuses }.run()
+        }
+    };
+    if report.progress != Progress::Pending {
+        p2p::deliver_freed();
+    }
     answers.write(&report.progress);
     report.code.check()
 }

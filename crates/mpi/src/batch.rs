@@ -3,16 +3,26 @@
 use std::ffi::c_int;
 
 use crate::abi::abi;
-use crate::error::{Code, Error, Result};
+use crate::argument::Argument;
+use crate::datatype::Data;
+use crate::entry::{self, Call};
+use crate::error::{Code, Result};
 use crate::handle::Request;
+use crate::message::Envelope;
+use crate::prototype::{Ending, Prototype};
 use crate::status::{Status, Statuses};
 use crate::table::PMPI;
+
+/// In place of a count: every request, in order.
+const ALL: c_int = c_int::MAX;
 
 #[derive(Default)]
 pub struct Batch {
     /// In the library's layout.
     requests: Vec<usize>,
     length: usize,
+    /// Of a request, in bytes.
+    width: usize,
     indices: Vec<c_int>,
     /// In the library's layout, which is no wider than ours.
     statuses: Vec<Status>,
@@ -21,7 +31,71 @@ pub struct Batch {
     failure: Option<Code>,
 }
 
+/// A nonblocking send or receive whose arguments are ready, to be made again and again.
+pub struct Posting {
+    function: usize,
+    words: [usize; 6],
+}
+
+impl Posting {
+    /// `None` unless the library can be called directly, with this count.
+    pub fn new(call: &Call, data: Data, Envelope { peer, tag, comm }: Envelope) -> Option<Self> {
+        call.expect(Prototype::Message(Ending::Request));
+        let count = c_int::try_from(data.count).ok()?;
+        let words =
+            [data.address.word(), count.word(), data.datatype.word(), peer.word(), tag.word(), comm.word()];
+        Some(Self { function: call.direct()?, words })
+    }
+}
+
 impl Batch {
+    /// Of null requests.
+    pub fn of_length(length: usize) -> Self {
+        let mut batch = Self::default();
+        batch.fill(std::iter::repeat_n(abi().request_null, length));
+        batch
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Request {
+        assert!(index < self.length);
+        // SAFETY: there is a word for each request.
+        unsafe { abi().read(self.requests.as_ptr().cast(), index) }
+    }
+
+    /// Starts an operation, whose request takes this place.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        index: usize,
+        &Posting { function, words: [a, b, c, d, e, f] }: &Posting,
+    ) -> Result<()> {
+        assert!(index < self.length);
+        let request = self.requests.as_mut_ptr().expose_provenance() + index * self.width;
+        // SAFETY: the prototype has been checked, and the place is that of a request in the array.
+        unsafe { entry::call(function, &[a, b, c, d, e, f, request]) }.check()
+    }
+
+    /// `MPI_Testall`. Returns whether it completed any, which after an error may not be all.
+    pub fn test_all(&mut self) -> bool {
+        let (requests, mut flag) = (self.requests.as_mut_ptr().cast(), 0);
+        // SAFETY: each array has room for `length` items.
+        let result = unsafe {
+            PMPI.Testall(self.length as c_int, requests, &mut flag, Statuses::over(&mut self.statuses))
+        };
+        (self.completed, self.failure) = (ALL, result.err().map(|_| Code::SUCCESS));
+        flag != 0 || self.has_failed()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// The memory of the statuses, only fit to be compared.
+    pub fn statuses(&self) -> &[Status] {
+        &self.statuses[..(self.length * abi().status.size * size_of::<c_int>()).div_ceil(size_of::<Status>())]
+    }
+
     /// Replaces its contents.
     #[inline]
     pub fn fill(&mut self, requests: impl ExactSizeIterator<Item = Request>) {
@@ -31,7 +105,7 @@ impl Batch {
             self.indices.resize(room, 0);
             self.statuses.resize(room, Status::default());
         }
-        (self.length, self.completed) = (0, 0);
+        (self.length, self.completed, self.width) = (0, 0, if abi.is_narrow::<Request>() { 4 } else { 8 });
         for request in requests.take(room) {
             // SAFETY: there is a word for each request.
             unsafe { abi.write(self.requests.as_mut_ptr().cast(), self.length, request) };
@@ -66,19 +140,14 @@ impl Batch {
     /// What the last test completed, each with its index.
     #[inline]
     pub fn completed(&self) -> impl Iterator<Item = (usize, Status, Result<()>)> {
-        let size = abi().status.size;
-        let indices = self.indices[..self.completed.max(0) as usize].iter().take_while(|index| **index >= 0);
-        indices.enumerate().map(move |(place, index)| {
+        let (abi, all) = (abi(), self.completed == ALL);
+        (0..self.length.min(self.completed.max(0) as usize)).filter_map(move |place| {
+            let index = if all { place } else { usize::try_from(self.indices[place]).ok()? };
+            let first = self.statuses.as_ptr().cast::<c_int>().wrapping_add(place * abi.status.size);
             // SAFETY: a status of ours that starts at one of the library's ends inside the vector.
-            let status = unsafe {
-                self.statuses.as_ptr().cast::<c_int>().add(place * size).cast::<Status>().read_unaligned()
-            };
-            let result = match self.failure {
-                None => Ok(()),
-                Some(Code::SUCCESS) => status.error().check(),
-                Some(code) => Err(Error::Raised(code)),
-            };
-            (*index as usize, status, result)
+            let status = unsafe { first.cast::<Status>().read_unaligned() };
+            let code = self.failure.map(|code| if code == Code::SUCCESS { status.error() } else { code });
+            (code != Some(Code(abi.err_pending))).then(|| (index, status, code.map_or(Ok(()), Code::check)))
         })
     }
 }

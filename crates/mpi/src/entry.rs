@@ -207,9 +207,15 @@ impl Call {
         }
     }
 
+    /// Whether it is known that no profiler is owed the call.
+    #[inline(always)]
+    pub fn goes_straight_on(&self) -> bool {
+        self.direct().is_some()
+    }
+
     /// `None` if the function has yet to be found, is absent, or is owed to a profiler.
     #[inline(always)]
-    fn direct(&self) -> Option<usize> {
+    pub(crate) fn direct(&self) -> Option<usize> {
         let entry = self.narrow.filter(|_| self.entry.library.load(Acquire) == ABSENT).unwrap_or(self.entry);
         let library = entry.library.load(Acquire);
         (library > ABSENT && !(self.profiled && entry.profiler.load(Relaxed) != ABSENT)).then_some(library)
@@ -258,7 +264,7 @@ impl Call {
 }
 
 #[inline(always)]
-unsafe fn call(function: usize, arguments: &[usize]) -> Code {
+pub(crate) unsafe fn call(function: usize, arguments: &[usize]) -> Code {
     type W = usize;
     type Short = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W) -> Code;
     type Long = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> Code;

@@ -16,6 +16,8 @@ pub struct Lock<T> {
     mutex: RawMutex,
     /// The thread that holds the mutex, while it is inside [`Guard::reentrant`] and has no newer guard.
     open_to: AtomicUsize,
+    /// How many guards have let other threads in. Only the holder of the mutex changes it.
+    away: AtomicUsize,
     value: UnsafeCell<T>,
 }
 
@@ -36,7 +38,12 @@ fn this_thread() -> usize {
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: RawMutex::INIT, open_to: AtomicUsize::new(NOBODY), value: UnsafeCell::new(value) }
+        Self {
+            mutex: RawMutex::INIT,
+            open_to: AtomicUsize::new(NOBODY),
+            away: AtomicUsize::new(0),
+            value: UnsafeCell::new(value),
+        }
     }
 
     #[inline(always)]
@@ -84,8 +91,11 @@ impl<T> Guard<'_, T> {
             return self.reentrant(call);
         }
         // SAFETY: this guard holds the mutex, and can't be used until it does again.
-        unsafe { self.lock.mutex.unlock_fair() };
-        let _relock = scopeguard::guard((), |()| self.lock.mutex.lock());
+        unsafe { self.count_away(1).unlock_fair() };
+        let _relock = scopeguard::guard((), |()| {
+            self.lock.mutex.lock();
+            self.count_away(-1);
+        });
         call()
     }
 
@@ -94,8 +104,20 @@ impl<T> Guard<'_, T> {
     pub fn bump(&mut self) {
         if !self.nested {
             // SAFETY: as in `unlocked`.
-            unsafe { self.lock.mutex.bump() };
+            unsafe { self.count_away(1).bump() };
+            self.count_away(-1);
         }
+    }
+
+    #[inline]
+    fn count_away(&self, change: isize) -> &RawMutex {
+        self.lock.away.store(self.lock.away.load(Relaxed).wrapping_add_signed(change), Relaxed);
+        &self.lock.mutex
+    }
+
+    /// Whether no other guard exists.
+    pub fn is_alone(&self) -> bool {
+        !self.nested && self.lock.away.load(Relaxed) == 0
     }
 }
 

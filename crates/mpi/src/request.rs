@@ -98,6 +98,18 @@ impl<'a> Requests<'a> {
         unsafe { abi().write(self.array, index, request) }
     }
 
+    /// All but the first `count`.
+    pub fn skipping(self, count: usize) -> Self {
+        let (count, width) = (count.min(self.length), if abi().is_narrow::<Request>() { 4 } else { 8 });
+        Self { array: self.array.wrapping_byte_add(count * width), length: self.length - count, ..self }
+    }
+
+    pub fn equals(self, others: &Handles<Request>) -> bool {
+        let bytes = self.length * if abi().is_narrow::<Request>() { 4 } else { 8 };
+        // SAFETY: both arrays have that many bytes.
+        self.length == others.len() && unsafe { libc::memcmp(self.array, others.as_ptr().cast(), bytes) } == 0
+    }
+
     /// The index of the first that is not null, or else the length. A loop of `MPI_Waitany` leaves many behind.
     #[inline]
     pub fn first_active(self) -> usize {

@@ -10,7 +10,7 @@ use crate::handle::{Rank, Request};
 use crate::prototype::Ending;
 
 /// Room for any ABI's `MPI_Status`. The default counts no bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C, align(8))]
 pub struct Status(pub(crate) [c_int; 8]);
 

@@ -11,7 +11,7 @@ impl Status {
     /// Whether a message arrived, and was empty.
     #[inline]
     pub fn is_of_no_bytes(&self) -> bool {
-        self.bytes() == 0 && !self.is_cancelled()
+        !self.is_cancelled() && self.count() == 0
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,9 +41,13 @@ impl Status {
     /// The bytes that arrived.
     #[inline]
     pub fn bytes(&self) -> u64 {
+        if self.is_cancelled() { 0 } else { self.count() }
+    }
+
+    #[inline]
+    fn count(&self) -> u64 {
         let mut bytes = 0i64;
         match *PRIVATE {
-            _ if self.is_cancelled() => 0,
             Some(private) => private.bytes(self),
             None => PMPI.Get_elements_x(self, abi().byte, &mut bytes).map_or(0, |()| bytes.max(0) as u64),
         }

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use rustc_hash::FxHashMap;
 
 use super::entry::State;
+pub use super::mailbox::Logged;
 use super::mailbox::{ENTRIES, Key, Mailbox, Place, Ticket};
 
 /// In a receive's key, any source or any tag.
@@ -56,6 +57,7 @@ pub struct Inbox {
     /// For each sender: how many entries have been collected, and the queue that each of its entries last joined.
     senders: Vec<(u32, Vec<u32>)>,
     with_tickets: Vec<u32>,
+    unbound: usize,
 }
 
 /// The owner of an inbox's receives.
@@ -129,6 +131,28 @@ impl Inbox {
         if self.wildcards > 0 && queue.key.is_some_and(has_wildcard) {
             self.wildcards -= 1;
         }
+    }
+
+    pub fn has_unbound(&self) -> bool {
+        self.unbound > 0
+    }
+
+    /// The sender's next `count` entries, each with its index, if it has logged that many.
+    #[inline]
+    pub fn upcoming<'a>(
+        &self,
+        mailbox: &'a Mailbox,
+        sender: Place,
+        count: usize,
+    ) -> Option<impl Iterator<Item = (usize, Logged)> + use<'a>> {
+        let entries = mailbox.logged_since(sender, self.senders.get(sender).map_or(0, |known| known.0));
+        (entries.len() >= count).then(|| entries.take(count))
+    }
+
+    /// Takes [`Self::upcoming`] entries as bound.
+    pub fn pass_over(&mut self, sender: Place, count: usize) {
+        self.senders.resize(self.senders.len().max(sender + 1), (0, Vec::new()));
+        self.senders[sender].0 = self.senders[sender].0.wrapping_add(count as u32);
     }
 
     /// For each unbound entry, a receive that it may have been matched with.
@@ -211,7 +235,7 @@ impl Inbox {
     /// Takes in the sender's new entries.
     #[inline(always)]
     fn collect(&mut self, mailbox: &Mailbox, sender: Place) {
-        if mailbox.has_logged(sender, self.senders.get(sender).map_or(0, |known| known.0)) {
+        if self.upcoming(mailbox, sender, 1).is_some() {
             self.collect_new(mailbox, sender);
         }
     }
@@ -221,15 +245,18 @@ impl Inbox {
         self.senders.resize(mailbox.ranks(), (0, Vec::new()));
         let (mut seen, mut joined) = std::mem::take(&mut self.senders[sender]);
         joined.resize(ENTRIES, 0);
-        mailbox.collect(sender, &mut seen, |key, ticket| {
-            let index = self.find(key, joined[ticket.index]);
+        for (entry, logged) in mailbox.logged_since(sender, seen) {
+            seen = seen.wrapping_add(1);
+            let ticket = Ticket { sender, index: entry, bytes: logged.bytes() };
+            let index = self.find(logged.key(), joined[ticket.index]);
             let queue = &mut self.queues[index as usize];
             joined[ticket.index] = index;
             queue.tickets.push_back(ticket);
+            self.unbound += 1;
             if !std::mem::replace(&mut queue.listed, true) {
                 self.with_tickets.push(index);
             }
-        });
+        }
         self.senders[sender] = (seen, joined);
     }
 
@@ -246,6 +273,7 @@ impl Inbox {
             let withdrawn = entry.state() == State::Withdrawn;
             if consume || withdrawn {
                 tickets.pop_front();
+                self.unbound -= 1;
             }
             if !withdrawn {
                 return Some(oldest);

@@ -42,6 +42,22 @@ pub struct Ticket {
 /// sender's that start with the same word must be equal.
 pub type Source = [u64; 13];
 
+/// An entry's key, its size and the first word of its source: all that tells it from another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Logged([u64; 4]);
+
+impl Logged {
+    #[inline]
+    pub fn key(self) -> Key {
+        Key { comm: self.0[0], source: (self.0[1] >> 32) as i32, tag: self.0[1] as i32 }
+    }
+
+    #[inline]
+    pub fn bytes(self) -> u64 {
+        self.0[2]
+    }
+}
+
 /// Keeps what different ranks write on different cache lines.
 #[repr(C, align(128))]
 pub struct Line<T>(T);
@@ -177,6 +193,7 @@ impl Mailbox {
     }
 
     /// Logs entry `index`, whose ticket is to follow. One thread at a time may do this.
+    #[inline(always)]
     pub fn log(&self, receiver: Place, index: usize, key: Key, bytes: u64, source: &Source) {
         let header = [key.comm, u64::from(key.source as u32) << 32 | u64::from(key.tag as u32), bytes];
         let (own_header, own_source) = self.own().bodies[index].split_at(header.len());
@@ -196,26 +213,15 @@ impl Mailbox {
         ring.logged.store(logged.wrapping_add(1), Release);
     }
 
-    /// Whether `sender` has logged entries for us since the `seen`th.
+    /// The entries that `sender` has logged for us since the `seen`th, each with its index.
     #[inline]
-    pub fn has_logged(&self, sender: Place, seen: u32) -> bool {
-        self.ring(sender, self.place).logged.load(Acquire) != seen
-    }
-
-    /// The entries that `sender` has logged for us since the `seen`th.
-    pub fn collect(&self, sender: Place, seen: &mut u32, mut take: impl FnMut(Key, Ticket)) {
-        let ring = self.ring(sender, self.place);
-        let logged = ring.logged.load(Acquire);
-        while *seen != logged {
-            let index = usize::from(ring.indices[*seen as usize % ENTRIES].load(Relaxed)) % ENTRIES;
-            let [comm, envelope, bytes] =
-                [0, 1, 2].map(|word| self.stations[sender].bodies[index][word].load(Relaxed));
-            take(
-                Key { comm, source: (envelope >> 32) as i32, tag: envelope as i32 },
-                Ticket { sender, index, bytes },
-            );
-            *seen = seen.wrapping_add(1);
-        }
+    pub fn logged_since(&self, sender: Place, seen: u32) -> impl ExactSizeIterator<Item = (usize, Logged)> {
+        let (ring, bodies) = (self.ring(sender, self.place), &self.stations[sender].bodies);
+        (0..ring.logged.load(Acquire).wrapping_sub(seen)).map(move |later| {
+            let index = usize::from(ring.indices[seen.wrapping_add(later) as usize % ENTRIES].load(Relaxed))
+                % ENTRIES;
+            (index, Logged(std::array::from_fn(|word| bodies[index][word].load(Relaxed))))
+        })
     }
 
     /// The first word of [`Self::source`].

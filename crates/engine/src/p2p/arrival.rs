@@ -1,6 +1,7 @@
 //! Asks the library which operations it has completed, and tells their tickets from other messages.
 
 use formats::report::Via;
+use mpi::batch::Batch;
 use mpi::request::Quorum;
 use mpi::{Code, Error, Handler, Result, Status, abi, quirks, world_handler};
 use node::Ticket;
@@ -48,23 +49,27 @@ fn test_together(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
     let (mut batch, null) = (std::mem::take(&mut engine.spare.batch), abi().request_null);
     let inner = |slot: &Slot| slot.inner.filter(|_| slot.state == State::Posted).unwrap_or(null);
     batch.fill(ids.iter().map(|id| inner(&engine.table[*id])));
-    let mut any = false;
     // This runs even if an error handler throws, since the library has freed those requests.
     let mut testing = scopeguard::guard((engine, batch), |(engine, batch)| {
-        // All are noted before any is judged, since judging one may need the outcome of an earlier one.
-        let mut to_judge = engine.list();
-        for (index, status, result) in batch.completed() {
-            to_judge.extend(note(engine, ids[index], status, result).then_some(ids[index]));
-            any = true;
-        }
+        take_batch(engine, &batch, ids);
         engine.spare.batch = batch;
-        to_judge.iter().for_each(|id| judge(engine, *id));
-        engine.recycle(to_judge);
     });
     let (engine, batch) = &mut *testing;
     engine.reentrant(|| if quorum == Quorum::Any { batch.test_any() } else { batch.test_some() });
-    drop(testing);
-    any
+    batch.completed().next().is_some()
+}
+
+/// Takes the outcomes of a test of these slots' requests.
+pub fn take_batch(engine: &mut Locked, batch: &Batch, ids: &[Id]) {
+    // All are noted before any is judged, since judging one may need the outcome of an earlier one.
+    let mut to_judge = engine.list();
+    for (index, status, result) in batch.completed() {
+        if note(engine, ids[index], status, result) {
+            to_judge.push(ids[index]);
+        }
+    }
+    to_judge.iter().for_each(|id| judge(engine, *id));
+    engine.recycle(to_judge);
 }
 
 /// Whether the library has completed it, now or before.

@@ -4,6 +4,7 @@ use mpi::message::{self as library, Target};
 use mpi::{Call, Result, Status, Statuses};
 use node::Ticket;
 
+use super::catch_up::lock;
 use super::channel::Channel;
 use super::plan::{Operation, Plan, Role};
 use super::slot::{Id, Wire};
@@ -33,7 +34,7 @@ pub fn receive(call: &Call, operation: &Operation, status: Statuses) -> Result<(
     let Some(channel) = (!may_block()).then(|| operation.host_channel()).transpose()?.flatten() else {
         return receive_on_host(operation, status, by_library);
     };
-    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), state::lock());
+    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), lock());
     let id = start::begin(&mut engine, operation, plan);
     see_through(engine, id, call, None, status)
 }
@@ -98,7 +99,7 @@ pub fn receive_on_host(
     else {
         return Ok(());
     };
-    let mut engine = state::lock();
+    let mut engine = lock();
     let Some(ticket) = arrival::judge_latest(&mut engine, &channel, &own, true) else { return Ok(()) };
     let id = start::begin(&mut engine, operation, Plan::as_it_is(operation, None));
     take_ticket(&mut engine, id, own, ticket);

@@ -7,10 +7,11 @@ use std::ffi::c_int;
 use mpi::request::{Manner, Progress, Quorum, Report, Requests};
 use mpi::{Call, Class, Code, Error, Handler, Request, Statuses, abi};
 
+use super::catch_up::lock;
+use super::progress;
 use super::slot::{Id, State};
-use super::state::{self, ANY_FREED, EXPECTING, Locked};
+use super::state::{EXPECTING, Locked};
 use super::wait::{self, Wait};
-use super::{freed, progress};
 
 /// Testing a longer array of the library's over and over would cost more than the spills that it saves.
 const LONGEST_POLLED: usize = 256;
@@ -34,12 +35,7 @@ struct Rest {
 
 impl Completion<'_> {
     pub fn run(&self) -> Report {
-        let mut wait = Wait::new(state::lock(), self.quorum);
-        let report = self.complete(&mut wait);
-        if ANY_FREED.get() && self.manner != Manner::Wait && report.progress != Progress::Pending {
-            freed::deliver(&mut wait.engine);
-        }
-        report
+        self.complete(&mut Wait::new(lock(), self.quorum))
     }
 
     fn complete(&self, wait: &mut Wait) -> Report {

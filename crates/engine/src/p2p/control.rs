@@ -2,12 +2,13 @@
 
 use mpi::{Call, Class, Error, Request, Result, abi};
 
+use super::catch_up::lock;
 use super::slot::{Id, Naming, Owner, State, Wire, Work};
 use super::state::{self, Locked};
 use super::{freed, held};
 
 pub fn cancel(call: &Call, handle: Request) -> Result<()> {
-    let mut engine = state::lock();
+    let mut engine = lock();
     match engine.table.find(handle, Id::default()).filter(|id| engine.table[*id].state != State::Inactive) {
         Some(id) => cancel_slot(&mut engine, call, id),
         None => engine.unlocked(|| handle.cancel(call)),
@@ -36,7 +37,7 @@ fn cancel_slot(engine: &mut Locked, call: &Call, id: Id) -> Result<()> {
 
 /// Frees the request, and lets its operation run on.
 pub fn free(call: &Call, handle: &mut Request) -> Result<()> {
-    let mut engine = state::lock();
+    let mut engine = lock();
     let Some(id) = engine.table.find(*handle, Id::default()) else {
         return engine.unlocked(|| handle.free_by(call));
     };

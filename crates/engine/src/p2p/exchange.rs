@@ -4,15 +4,16 @@
 //! arguments, mostly as the successor of the last call. A *run* is a series of calls with no completion, blocking call
 //! or pause among them. A step after which its run has always gone on leaves the GPU work to that run's last call.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use formats::config;
 use layout::{Bytes, Leaf};
-use mpi::{Address, Comm, Datatype, Rank};
-use rustc_hash::FxHashMap;
+use mpi::{Address, Comm, Datatype};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::plan::{Operation, Plan, Role, Routes};
+use super::plan::{Operation, Plan, Role};
 use super::slot::{History, Id, Message, Owner, State, Work};
 use super::table::Table;
 use crate::datatype;
@@ -29,33 +30,40 @@ const REPEATS_AFTER_A_MISS: i16 = 256;
 const PAUSE: Duration = Duration::from_micros(100);
 /// Reading the clock would cost a step a fifth of its time, so a trusted one is timed once in so many uses.
 const TIMED_EVERY: u32 = 32;
+const LONGEST_RUN: usize = 2048;
+/// By then a step has come to defer, if it will.
+const USES_BEFORE_RECORDING: u32 = 6;
 /// In runs since it was used: a step gives way to new ones, and then goes anyway.
-const IDLE: u64 = 256;
-const FORGOTTEN: u64 = 4096;
+const IDLE: u64 = 1024;
+const FORGOTTEN: u64 = 8192;
 
 /// The arguments that a plan depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
+pub struct Key {
     address: Address,
     count: i64,
     comm: Comm,
-    peer: Rank,
-    role: Role,
-    routes: Routes,
+    /// The peer, role and routes, in a form that is quick to compare.
+    rest: u64,
 }
 
 impl Key {
     #[inline(always)]
-    fn of(&Operation { role, routes, data, envelope }: &Operation) -> Self {
-        Self {
-            address: data.address,
-            count: data.count,
-            comm: envelope.comm,
-            peer: envelope.peer,
-            role,
-            routes,
-        }
+    pub fn of(&Operation { role, routes, data, envelope }: &Operation) -> Self {
+        let role = if let Role::Send(mode) = role { mode as u64 } else { 4 };
+        let rest = u64::from(envelope.peer.0 as u32) << 32 | role << 8 | routes as u64;
+        Self { address: data.address, count: data.count, comm: envelope.comm, rest }
     }
+}
+
+/// One call of a run.
+#[derive(Clone, Copy, Hash)]
+pub struct Made {
+    pub id: Id,
+    /// It left its marker and pack to a later call.
+    pub defers: bool,
+    /// That call was known in advance to come.
+    pub known: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +94,11 @@ pub struct Exchanges {
     last: Option<Id>,
     /// Set while `last` belongs to this run: whether it deferred, and when it returned if it is being timed.
     open: Option<(bool, Option<Instant>)>,
+    /// The calls of this run, as long as it could be recorded.
+    made: Vec<Made>,
+    timed_run: u64,
+    /// A replay is counting on the slots to stay as they are.
+    frozen: bool,
     ended: u64,
 }
 
@@ -140,6 +153,11 @@ impl Exchanges {
         }
     }
 
+    /// What a step is found by.
+    pub fn arguments(&self, id: Id) -> Option<(Key, (Datatype, u64), u64)> {
+        self.steps.get(id.0 as usize)?.map(|step| (step.key, step.datatype, step.type_id))
+    }
+
     fn step(&mut self, id: Id) -> &mut Step {
         self.steps[id.0 as usize].as_mut().expect("the map has only steps")
     }
@@ -179,6 +197,9 @@ impl Exchanges {
 
     /// Looks at one slot, and takes back what it has not used for long.
     fn age(&mut self, table: &mut Table, needs_room: bool) {
+        if self.frozen {
+            return;
+        }
         self.hand = if table.get(Id(self.hand as u32 + 1)).is_some() { self.hand + 1 } else { 0 };
         let id = Id(self.hand as u32);
         let idle = table.get(id).filter(|slot| slot.state == State::Inactive);
@@ -217,6 +238,7 @@ impl Exchanges {
     pub fn release_staging(&mut self, message: &mut Message) {
         if std::mem::take(&mut message.keeps_staging) {
             self.kept_staging -= message.plan.bytes;
+            message.serial += 1 << 44;
         }
         message.offer.take_if(|offer| offer.packed);
         message.staging = None;
@@ -236,7 +258,7 @@ impl Exchanges {
         keepers.retain(|id| {
             let slot = &mut table[*id];
             let Work::Message(message) = &mut slot.work else { return false };
-            if slot.state == State::Inactive && condition(&slot.history, self.run()) {
+            if slot.state == State::Inactive && !self.frozen && condition(&slot.history, self.run()) {
                 self.release_staging(message);
             }
             message.keeps_staging
@@ -252,7 +274,7 @@ impl Exchanges {
 
     /// Notes that the run goes on.
     #[inline(always)]
-    pub fn go_on(&mut self, table: &mut Table) {
+    fn go_on(&mut self, table: &mut Table) {
         if let Some((last, (_, left))) = self.last.zip(self.open.take()) {
             let history = &mut table[last].history;
             history.trust = REPEATS.min(history.trust + 1);
@@ -272,16 +294,77 @@ impl Exchanges {
 
     /// Called as the call of [`Self::enter`] returns.
     #[inline(always)]
-    pub fn leave(&mut self, table: &Table, id: Id, deferred: bool) {
-        let history = &table[id].history;
-        let timed = match deferred {
-            true => history.pauses & 7 != 0 || history.uses.is_multiple_of(TIMED_EVERY),
+    pub fn leave(&mut self, table: &Table, made: Made) {
+        let history = &table[made.id].history;
+        let timed = match made.defers {
+            true => {
+                history.pauses & 7 != 0
+                    || history.uses.is_multiple_of(TIMED_EVERY)
+                    || self.timed_run == self.run()
+            }
             false => history.uses > 1 && history.trust >= 0,
         };
-        (self.last, self.open) = (Some(id), Some((deferred, timed.then(Instant::now))));
+        (self.last, self.open) = (Some(made.id), Some((made.defers, timed.then(Instant::now))));
+        self.add(made);
     }
 
-    pub fn end_run(&mut self, table: &mut Table) {
+    /// Notes a call that was known in advance, or that a replay has made.
+    #[inline(always)]
+    pub fn repeat(&mut self, table: &mut Table, made: Made) {
+        self.go_on(table);
+        self.follow(table, made.id);
+        self.open = (!made.known).then_some((made.defers, None));
+        self.add(made);
+    }
+
+    #[inline(always)]
+    fn add(&mut self, made: Made) {
+        if self.made.len() <= LONGEST_RUN {
+            self.made.push(made);
+        }
+    }
+
+    pub fn is_between_runs(&self) -> bool {
+        self.made.is_empty()
+    }
+
+    pub fn time_this_run(&mut self) {
+        self.timed_run = self.run();
+    }
+
+    pub fn begin_replay(&mut self, table: &mut Table, first: Id) {
+        self.last.inspect(|last| table[*last].history.next = first);
+        self.frozen = true;
+    }
+
+    pub fn thaw(&mut self) {
+        self.frozen = false;
+    }
+
+    /// For a replay that has completed as a whole.
+    pub fn end_replay(&mut self, last: Id) {
+        (self.last, self.ended) = (Some(last), self.ended + 1);
+    }
+
+    /// Takes back the list that [`Self::end_run`] returned.
+    pub fn recycle(&mut self, mut run: Vec<Made>) {
+        run.clear();
+        self.made = run;
+    }
+
+    /// Returns its calls, their digest, and whether it is one to record: its first step last began the same run.
+    pub fn end_run(&mut self, table: &mut Table) -> (Vec<Made>, u64, bool) {
+        let run = std::mem::take(&mut self.made);
+        let digest = FxBuildHasher.hash_one(&run) | 1;
+        let is_settled = |made: &Made| {
+            let slot = &table[made.id];
+            slot.repeats() && slot.history.uses >= USES_BEFORE_RECORDING && slot.state != State::Inactive
+        };
+        let repeated = run.len() <= LONGEST_RUN
+            && run.iter().all(is_settled)
+            && run
+                .first()
+                .is_some_and(|first| std::mem::replace(&mut table[first.id].history.began, digest) == digest);
         if let Some((last, (deferred, _))) = self.last.zip(self.open.take()) {
             let trust = &mut table[last].history.trust;
             *trust = if deferred || *trust < 0 { REPEATS - REPEATS_AFTER_A_MISS } else { 0 };
@@ -289,9 +372,10 @@ impl Exchanges {
         self.ended += 1;
         // So that exchanges which come and go use the same memory, a new one displaces those that are overdue.
         if self.keepers.0.len() > self.keepers.1 {
-            self.release_staging_if(table, |history, run| run - history.run > 2 * history.period + 1);
+            self.release_staging_if(table, |history, run| run - history.run > history.patience());
         }
         self.age(table, false);
+        (run, digest, repeated)
     }
 }
 

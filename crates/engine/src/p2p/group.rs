@@ -4,43 +4,37 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use mpi::request::{Manner, Quorum};
 use mpi::{Comm, Error, Request, Result, Statuses};
 
+use super::catch_up::lock;
 use super::plan::{Operation, Plan};
 use super::slot::{Id, Join, State, Work};
-use super::state::{self, Locked};
-use super::{persistent, staged, start, wait};
+use super::state::{self, Locked, REPLAYING};
+use super::{persistent, replay, replay_wait, staged, start, wait};
 
 /// Begins a part, which is ours whatever memory it is in.
 pub(super) fn begin_part(operation: &Operation, blocking: bool) -> Result<Id> {
-    let Some((mut engine, id, _)) = start::acquire(operation, blocking)? else {
-        return begin_on_host(operation);
-    };
-    let engine = &mut *engine;
-    if engine.table[id].repeats() {
-        engine.exchanges.follow(&mut engine.table, id);
-    }
-    Ok(id)
+    start::acquire(operation, blocking)?.map(|(_, id, _)| id).map_or_else(|| begin_on_host(operation), Ok)
 }
 
 pub(super) fn begin_on_host(operation: &Operation) -> Result<Id> {
     let plan = Plan::as_it_is(operation, operation.host_channel()?);
-    Ok(start::begin(&mut state::lock(), operation, plan))
+    Ok(start::begin(&mut lock(), operation, plan))
 }
 
-/// Starts parts that have begun, unless `begun` is an error, and returns their join.
+/// Starts the parts after the `replayed` ones, which have begun, unless `begun` is an error. Returns their join.
 pub(super) fn start_parts(
-    parts: Vec<Id>,
+    (parts, replayed): (Vec<Id>, usize),
     begun: Result<()>,
     comm: Comm,
-    private: bool,
-    blocks: bool,
+    (private, blocks): (bool, bool),
 ) -> Result<(Locked, Id)> {
-    let mut engine = state::lock();
+    let mut engine = lock();
     parts.iter().for_each(|part| engine.table[*part].internal = private || blocks);
     let started = begun
-        .and_then(|()| start::prepare_all(&mut engine, &parts))
-        .and_then(|()| parts.iter().try_for_each(|part| start::post_own(&mut engine, *part)));
+        .and_then(|()| start::prepare_all(&mut engine, &parts[replayed..]))
+        .and_then(|()| parts[replayed..].iter().try_for_each(|part| start::post_own(&mut engine, *part)));
     engine.markers.record();
     started.inspect_err(|_| wait::give_up(&mut engine, &parts))?;
     let id = engine.begin_new(Work::Join(Join { parts, done: 0, private, _keeps: None }), comm.into());
@@ -54,18 +48,28 @@ pub(super) fn name((mut engine, id): (Locked, Id)) -> Result<Request> {
 }
 
 /// The members travel on a private communicator whose errors are returned, and those are raised on `comm`.
-fn start_members(members: &[Operation], comm: Comm) -> Result<(Locked, Id)> {
-    let mut parts = Vec::with_capacity(members.len());
-    let begun = members.iter().try_for_each(|member| begin_part(member, false).map(|id| parts.push(id)));
-    start_parts(parts, begun, comm, true, false).map_err(Error::unraised)
+fn start_members(members: &[Operation], mut parts: Vec<Id>, comm: Comm) -> Result<(Locked, Id)> {
+    let replayed = parts.len();
+    let begun =
+        members[replayed..].iter().try_for_each(|member| begin_part(member, false).map(|id| parts.push(id)));
+    start_parts((parts, replayed), begun, comm, (true, false)).map_err(Error::unraised)
+}
+
+fn replay(members: &[Operation]) -> Result<Vec<Id>> {
+    if REPLAYING.get() { replay::members(members).map_err(Error::unraised) } else { Ok(Vec::new()) }
 }
 
 pub fn run(members: &[Operation], comm: Comm) -> Result<()> {
-    start_members(members, comm).and_then(|(engine, id)| wait::until_done(engine, id, Statuses::ignored()))
+    let replayed = replay(members)?;
+    if replayed.len() == members.len() && replay_wait::complete(Quorum::All, Manner::Wait, None).is_some() {
+        return Ok(());
+    }
+    start_members(members, replayed, comm)
+        .and_then(|(engine, id)| wait::until_done(engine, id, Statuses::ignored()))
 }
 
 pub fn start(members: &[Operation], comm: Comm) -> Result<Request> {
-    start_members(members, comm).and_then(name)
+    start_members(members, replay(members)?, comm).and_then(name)
 }
 
 /// Makes `handle`, a persistent request that is never started, stand for the group. `owner` is kept until it is freed.
@@ -80,7 +84,7 @@ pub fn init(
         None => persistent::lasting_as_it_is(member, member.host_channel()?),
     };
     let plans = members.iter().map(plan).collect::<Result<Vec<_>>>().map_err(Error::unraised)?;
-    let mut engine = state::lock();
+    let mut engine = lock();
     let parts = members
         .iter()
         .zip(plans)

@@ -49,11 +49,15 @@ pub fn hold(engine: &mut Engine, id: Id, call: &Call) -> bool {
     held.unpacked.push((id, *call));
     Counter::HeldSends.add();
     if first {
-        HOLDING.set(true);
-        UNSETTLED.set(true);
-        BEGUN.fetch_add(1, SeqCst);
+        begin();
     }
     first
+}
+
+pub fn begin() {
+    HOLDING.set(true);
+    UNSETTLED.set(true);
+    BEGUN.fetch_add(1, SeqCst);
 }
 
 /// Whether a send that was posted now would overtake one that is held.

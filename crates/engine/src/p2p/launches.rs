@@ -5,9 +5,28 @@ use std::sync::Arc;
 
 use cuda::Launch;
 use formats::config;
+use layout::Bytes;
+use node::Ticket;
+
+use super::slot::Message;
+use crate::route::Staging;
 
 /// All that one copy of a launch depends on: its plan's serial, where the packed bytes are, and how many.
 pub type Stamp = [u64; 3];
+
+#[inline(always)]
+pub fn stamp(message: &Message) -> Stamp {
+    stamp_of(message, message.ticket, message.arrived)
+}
+
+#[inline(always)]
+pub fn stamp_of(message: &Message, ticket: Option<Ticket>, arrived: Bytes) -> Stamp {
+    let source = match ticket {
+        Some(ticket) => node::mailbox().source_name(ticket) << 10 | ticket.sender as u64 | 1 << 63,
+        None => message.staging.as_ref().map_or(0, Staging::address),
+    };
+    [message.serial, source, arrived]
+}
 
 const MOST: usize = 256;
 const MOST_COPIES: u64 = 32 << 10;

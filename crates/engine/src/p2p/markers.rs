@@ -63,6 +63,13 @@ impl Markers {
         }
     }
 
+    /// Records a marker for so many calls, and returns its number.
+    pub fn record_for(&mut self, gpu: &Arc<Gpu>, calls: usize) -> u64 {
+        let number = (0..calls.min(2)).fold(0, |_, _| self.promise(gpu));
+        self.record();
+        number
+    }
+
     /// Asks the driver which have been reached.
     #[inline]
     pub fn poll(&mut self) {

@@ -13,6 +13,7 @@
 mod arrival;
 pub mod attached;
 pub mod blocking;
+mod catch_up;
 mod channel;
 pub mod complete;
 pub mod control;
@@ -29,6 +30,9 @@ mod plan;
 mod post;
 pub mod probe;
 mod progress;
+mod recording;
+pub mod replay;
+pub mod replay_wait;
 pub mod sendrecv;
 mod service;
 mod slot;
@@ -41,6 +45,7 @@ mod timer;
 mod unpack;
 mod wait;
 
+use catch_up::lock;
 use mpi::{Comm, Handler, Result, abi};
 pub use plan::{Operation, Role, Routes};
 use slot::{Naming, Owner, State, Work};
@@ -58,11 +63,17 @@ pub fn is_tracking() -> bool {
     TRACKING.get()
 }
 
+/// Whether a nonblocking call may be one of a replay.
+#[inline(always)]
+pub fn is_replaying() -> bool {
+    state::REPLAYING.get()
+}
+
 /// Called at the end of a call that may be how the application learns that a freed receive has arrived.
 #[inline]
 pub fn deliver_freed() {
     if ANY_FREED.get() {
-        freed::deliver(&mut state::lock());
+        freed::deliver(&mut lock());
     }
 }
 
@@ -81,7 +92,7 @@ pub fn close() {
 /// Returns once no send is held, whichever thread made it.
 pub fn post_held() {
     if RECORDING.get() {
-        let mut engine = state::lock();
+        let mut engine = lock();
         start::settle(&mut engine, true);
         held::flush(&mut engine);
     }
@@ -104,7 +115,7 @@ pub fn leave_world(world: &topology::World) -> Result<()> {
 
 /// Forgets what has been recorded, since the routes that it chose may no longer hold.
 pub fn forget_routes() {
-    let engine = &mut *state::lock();
+    let engine = &mut *lock();
     engine.exchanges.release_idle_staging(&mut engine.table);
     for id in engine.table.ids() {
         if let (State::Inactive, Work::Message(message)) =
@@ -114,6 +125,7 @@ pub fn forget_routes() {
         }
     }
     engine.launches = Default::default();
+    engine.recordings.clear();
 }
 
 /// Called before a communicator is freed. One that `waits` for its operations gets those that were freed too.
@@ -122,13 +134,14 @@ pub fn forget_comm(comm: Comm, waits: bool) {
     if !(TRACKING.get() || RECORDING.get()) {
         return;
     }
-    let mut locked = state::lock();
+    let mut locked = lock();
     held::flush(&mut locked);
     if waits {
         freed::finish_on(&mut locked, comm);
     }
     let engine = &mut *locked;
     engine.quiet_comm = None;
+    engine.recordings.retain(|_, recording| recording.comm != comm);
     for id in engine.table.ids() {
         // A persistent request keeps its communicator alive. Other operations may outlast theirs.
         if engine.table[id].handler == Some(Handler::Comm(comm))
@@ -142,7 +155,7 @@ pub fn forget_comm(comm: Comm, waits: bool) {
 
 /// Called while the library still works, when the application has made its last call.
 pub fn prepare_to_finalise() {
-    let mut engine = state::lock();
+    let mut engine = lock();
     start::settle(&mut engine, true);
     freed::deliver_all(&mut engine);
     for id in engine.table.ids() {
@@ -163,8 +176,10 @@ pub fn finalise() -> usize {
     attached::finalise();
     probe::finalise();
     service::stop();
-    let mut engine = std::mem::take(&mut *state::lock());
-    [&TRACKING, &ANY_FREED, &state::UNSETTLED, &state::EXPECTING].iter().for_each(|flag| flag.set(false));
+    let mut engine = std::mem::take(&mut *lock());
+    [&TRACKING, &ANY_FREED, &state::UNSETTLED, &state::EXPECTING, &state::REPLAYING]
+        .iter()
+        .for_each(|flag| flag.set(false));
     let is_pending = |slot: &slot::Slot| match &slot.work {
         _ if matches!(slot.state, State::Inactive | State::Starting) => false,
         // A freed send may end inside `MPI_Finalize`.

@@ -11,11 +11,11 @@ use layout::{Bytes, Layout};
 use mpi::message::Mode;
 use mpi::{Class, Error, Result};
 use node::entry::State as EntryState;
-use node::{ENTRIES, Place, mailbox};
+use node::{Place, mailbox};
 
 use super::plan::{Plan, Role};
 use super::slot::{Delay, Id, Message, Offer, State};
-use super::state::{CLOSED, Engine, Purpose, Running, Submitted, UNSETTLED};
+use super::state::{CLOSED, Engine, Purpose, Running, Submitted};
 use super::submit;
 use crate::route::direct::exports::{self, Terms};
 use crate::route::direct::source;
@@ -116,18 +116,8 @@ pub fn log(engine: &mut Engine, id: Id) -> bool {
         return false;
     }
     mailbox.log(peer, index, key, *bytes, &offer.source);
-    if engine.senders.is_empty() {
-        engine.senders.resize(ENTRIES, Id::default());
-    }
     engine.senders[index] = id;
     true
-}
-
-/// Called once its ticket is posted.
-#[inline(always)]
-pub fn await_marker(engine: &mut Engine, id: Id) {
-    engine.unready.push(id);
-    UNSETTLED.set(true);
 }
 
 /// Makes ready the entries whose markers have been reached, or launches their pack. Returns whether there were any.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::catch_up::lock;
 use super::slot::{StagedCall, Work};
 use super::staged;
-use super::state::{self, TRACKING};
+use super::state::TRACKING;
 use crate::route::{self, Buffer, BufferCopy, Copies, Direction, Fence, Staging, Survey, copy_now};
 use cuda::Order;
 use layout::Bytes;
@@ -59,7 +60,7 @@ pub fn init(
 impl Partitions {
     /// With the marker of its start.
     fn of(request: Request) -> Option<(Arc<Self>, u64)> {
-        let engine = TRACKING.get().then(state::lock)?;
+        let engine = TRACKING.get().then(lock)?;
         let slot = &engine.table[engine.table.find(request, Default::default())?];
         let Work::Staged(call) = &slot.work else { return None };
         Some(((call.clone() as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()?, slot.marker))
@@ -118,7 +119,7 @@ pub fn unpack(call: &Call, request: Request, index: c_int) -> Result<bool> {
     let Some((partitions, marker)) = Partitions::of(request) else { return Ok(true) };
     let advance = |partition: &mut Partition| {
         if let Partition::Awaited = partition {
-            let mut engine = state::lock();
+            let mut engine = lock();
             engine.markers.poll();
             if !engine.markers.are_reached(partitions.buffer.gpus(), marker)? {
                 return Ok(false);

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use mpi::message::{self as library, Target};
 use mpi::request::Requests;
-use mpi::{Address, Call, Class, Data, Error, Out, Request, Result};
+use mpi::{Address, Call, Class, Data, Error, Out, Request, Result, abi};
 
+use super::catch_up::lock;
 use super::plan::{Operation, Plan};
 use super::slot::{Id, State, Work};
-use super::state::{self, Engine, Locked, TRACKING};
-use super::{channel, held, staged, start, wait};
+use super::state::{self, Engine, Locked, REPLAYING, TRACKING};
+use super::{channel, held, replay, staged, start, wait};
 use crate::datatype;
 use crate::route::Buffer;
 
@@ -33,7 +34,7 @@ pub fn init(call: &Call, operation: &Operation, request: Out<Request>) -> Result
     let handle = library::start(call, if plan.is_some() { Data::empty() } else { data }, target)?;
     let plan =
         plan.map_or_else(|| lasting_as_it_is(operation, channel), Ok).inspect_err(|_| _ = handle.free())?;
-    make(&mut state::lock(), operation, plan, Some(handle));
+    make(&mut lock(), operation, plan, Some(handle));
     request.store(handle);
     Ok(())
 }
@@ -58,7 +59,12 @@ pub(super) fn make(engine: &mut Engine, operation: &Operation, plan: Plan, handl
 
 /// `MPI_Start` and `MPI_Startall`. `None` if the library is to have the call.
 pub fn start(call: &Call, requests: Requests) -> Option<Result<()>> {
-    let mut engine = TRACKING.get().then(state::lock)?;
+    let replayed = match REPLAYING.get().then(|| replay::persistent(requests)) {
+        Some(Err(error)) => return Some(Err(error)),
+        Some(Ok(all)) if all == requests.len() && all > 0 => return Some(Ok(())),
+        some => some.map_or(0, Result::unwrap_or_default),
+    };
+    let (mut engine, requests) = (TRACKING.get().then(lock)?, requests.skipping(replayed));
     let (mut ids, mut likely) = (engine.list(), Id::default());
     let mut find = |handle| engine.table.find(handle, likely).inspect(|id| likely = Id(id.0 + 1));
     ids.extend(requests.iter().map(|handle| find(handle).unwrap_or(FOREIGN)));
@@ -67,8 +73,11 @@ pub fn start(call: &Call, requests: Requests) -> Option<Result<()>> {
         held::flush(&mut engine);
     }
     let handler = ids.iter().find(|id| **id != FOREIGN).and_then(|id| engine.table[*id].handler);
+    let handler = handler.or((replayed > 0).then(|| abi().comm_world.into()));
     let result = handler.map(|_| match ids[..] {
-        [id] if matches!(engine.table[id].work, Work::Message(_)) => start_one(&mut engine, id),
+        [id] if matches!(engine.table.get(id).map(|slot| &slot.work), Some(Work::Message(_))) => {
+            start_one(&mut engine, id)
+        }
         _ => start_all(&mut engine, &ids, requests),
     });
     engine.recycle(ids);

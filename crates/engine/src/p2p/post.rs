@@ -3,12 +3,12 @@
 use cuda::Order;
 use formats::report;
 use mpi::message::{self as library, Target};
-use mpi::{Call, Data, PMPI, Result};
+use mpi::{Call, Data, PMPI, Request, Result};
 use node::Activity;
 
 use super::plan::Role;
 use super::slot::{Id, Message, State, Wire};
-use super::state::{EXPECTING, Engine, Locked};
+use super::state::{EXPECTING, Engine, Locked, UNSETTLED};
 use super::{arrival, offer, submit};
 use crate::route::{self, BufferCopy, Direction, Route, Staging};
 
@@ -115,11 +115,20 @@ pub fn post(engine: &mut Locked, id: Id, call: &Call, target: Option<Target>) ->
         count_send(message);
     }
     let inner = engine.reentrant(|| library::start(call, data, target))?;
-    let engine = &mut **engine;
+    posted(engine, id, inner);
+    Ok(())
+}
+
+/// Called once the library has a message or its ticket.
+#[inline(always)]
+pub fn posted(engine: &mut Engine, id: Id, inner: Request) {
     let slot = &mut engine.table[id];
     (slot.inner, slot.state) = (Some(inner), State::Posted);
     let (batched, message) = (slot.batched, slot.message_mut());
-    if let (Role::Receive, Some(channel)) = (message.plan.role, &message.plan.channel) {
+    if message.wire == Wire::Ticket {
+        engine.unready.push(id);
+        UNSETTLED.set(true);
+    } else if let (Role::Receive, Some(channel)) = (message.plan.role, &message.plan.channel) {
         message.receipt = engine.inbox.add(channel.key(message.tag), id.0, message.receipt);
         engine.in_inbox += 1;
         EXPECTING.set(true);
@@ -127,7 +136,6 @@ pub fn post(engine: &mut Locked, id: Id, call: &Call, target: Option<Target>) ->
     if batched {
         arrival::expect(engine, id);
     }
-    Ok(())
 }
 
 #[inline(always)]
@@ -150,13 +158,12 @@ fn post_ticket(engine: &mut Locked, id: Id, call: &Call) -> Result<()> {
     };
     message.count(bytes);
     let own = if reserved.room == 0 { PMPI.Issend.call() } else { PMPI.Isend.call() };
-    let posted = engine.reentrant(|| {
+    let started = engine.reentrant(|| {
         library::announce(call, bytes, envelope, true);
         library::start(&own, Data::empty(), Target::Envelope(envelope))
     });
-    let slot = &mut engine.table[id];
-    (slot.inner, slot.state) = (Some(posted.inspect_err(|_| reserved.entry.withdraw())?), State::Posted);
-    offer::await_marker(engine, id);
+    let inner = started.inspect_err(|_| reserved.entry.withdraw())?;
+    posted(engine, id, inner);
     Ok(())
 }
 

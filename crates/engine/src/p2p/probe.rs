@@ -8,6 +8,7 @@ use node::Ticket;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::catch_up::lock;
 use super::channel::Channel;
 use super::plan::{Operation, Plan, Role, Routes};
 use super::slot::Id;
@@ -52,7 +53,7 @@ impl Probe<'_> {
             let found = match &channel {
                 None => probe(status)?,
                 Some(channel) => {
-                    let (mut engine, look) = (state::lock(), || own.lend(&mut probe));
+                    let (mut engine, look) = (lock(), || own.lend(&mut probe));
                     let found =
                         if polls || flag.is_some() { engine.reentrant(look) } else { engine.unlocked(look) }?;
                     if found {
@@ -70,7 +71,7 @@ impl Probe<'_> {
             }
         };
         if found && flag.is_some() && ANY_FREED.get() {
-            freed::deliver(&mut state::lock());
+            freed::deliver(&mut lock());
         }
         if let Some(message) = message.filter(|_| found).and_then(Out::<mpi::Message>::load) {
             ORIGINS.lock().insert(message, Origin { envelope, ticket: ticket.map(|ticket| (own, ticket)) });
@@ -100,7 +101,7 @@ fn begin(data: Data, matched: Out<mpi::Message>) -> Result<Option<(Locked, Id, b
         return Ok(acquired.map(|(engine, id)| (engine, id, false)));
     };
     let (mut engine, id) = acquired.unwrap_or_else(|| {
-        let mut engine = state::lock();
+        let mut engine = lock();
         let id = start::begin(&mut engine, &operation, Plan::as_it_is(&operation, None));
         (engine, id)
     });

@@ -3,10 +3,11 @@
 use mpi::message::{self as library, Envelope, Mode, Target};
 use mpi::{Address, Call, Data, Out, PMPI, Request, Result, Statuses};
 
+use super::catch_up::lock;
 use super::channel::Channel;
 use super::plan::{Operation, Plan, Role, Routes};
 use super::slot::Id;
-use super::state::{self, Locked};
+use super::state::Locked;
 use super::{blocking, group, start, wait};
 use crate::route::Buffer;
 
@@ -69,13 +70,11 @@ impl Sendrecv {
         let copy = replaced.then(|| Buffer::anywhere(self.outgoing, comm)).transpose()?.flatten();
         let send = Operation { routes: Routes::ThroughHost, ..self.send() };
         let begin_send = || match copy {
-            Some(buffer) => {
-                Plan::new(&send, buffer).map(|plan| start::begin(&mut state::lock(), &send, plan))
-            }
+            Some(buffer) => Plan::new(&send, buffer).map(|plan| start::begin(&mut lock(), &send, plan)),
             None => group::begin_part(&self.send(), blocks),
         };
         let begun = group::begin_part(&self.receive(), blocks).map(|receive| parts.push(receive));
         let begun = begun.and_then(|()| begin_send()).map(|send| parts.push(send));
-        group::start_parts(parts, begun, comm, false, blocks)
+        group::start_parts((parts, 0), begun, comm, (false, blocks))
     }
 }

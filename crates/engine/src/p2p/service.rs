@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use node::mailbox;
 use parking_lot::Mutex;
 
-use super::{offer, progress, state};
+use super::catch_up::lock;
+use super::{offer, progress};
 use crate::route::direct::exports;
 
 /// How long it polls the GPU when asked. A peer that is still waiting asks again.
@@ -43,7 +44,7 @@ fn run() {
         if STOPPING.load(SeqCst) {
             return;
         }
-        let (mut engine, start) = (state::lock(), Instant::now());
+        let (mut engine, start) = (lock(), Instant::now());
         engine.imports.drop_dead();
         if station.asked.swap(0, SeqCst) != 0 {
             engine.markers.record();

@@ -17,7 +17,7 @@ use crate::route::direct::Reservation;
 use crate::route::{Buffer, BufferCopy, Copies, Staging};
 
 /// A slot's place in the table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(pub u32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,12 +101,21 @@ pub struct History {
     pub trust: i16,
     /// A bit for each time that was measured, the latest lowest: whether the program paused after it.
     pub pauses: u8,
+    /// It has been replayed as part of a recording.
+    pub recorded: bool,
     /// The run of its last use, and how many runs that came after the one before.
     pub run: u64,
     pub period: u64,
+    /// The digest of the last run that it was the first call of.
+    pub began: u64,
 }
 
 impl History {
+    /// For how many runs it may go unused before it is overdue. The replays of a recording don't show here.
+    pub fn patience(&self) -> u64 {
+        (2 * self.period + 1) * if self.recorded { 64 } else { 1 }
+    }
+
     #[inline(always)]
     pub fn note_use(&mut self, run: u64) {
         (self.uses, self.period, self.run) = (self.uses.wrapping_add(1), run - self.run, run);

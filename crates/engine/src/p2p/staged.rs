@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use mpi::{Handler, Request, Result};
 
+use super::catch_up::lock;
 pub use super::slot::StagedCall;
 use super::slot::{Id, Naming, Owner, State, Work};
-use super::state::{self, Engine, Locked};
+use super::state::{Engine, Locked};
 use super::{progress, start};
 use crate::route::{Buffer, Copies, Direction, copy_now};
 
@@ -37,7 +38,7 @@ pub fn start(
     call: impl FnOnce() -> Result<Request>,
 ) -> Result<Request> {
     pack([&*staged].into_iter())?;
-    let mut engine = state::lock();
+    let mut engine = lock();
     let id = engine.begin_new(Work::Staged(staged), handler);
     start::named(&mut engine, id, |engine: &mut Locked| {
         let inner = engine.unlocked(call)?;
@@ -57,7 +58,7 @@ pub(super) fn posted(engine: &mut Engine, id: Id, inner: Request) {
 
 /// Ties staging to a persistent request of the library's, until that is freed.
 pub fn keep(staged: Arc<dyn StagedCall>, handler: Handler, request: Request) -> Request {
-    make_persistent(&mut state::lock(), Work::Staged(staged), handler, Some(request));
+    make_persistent(&mut lock(), Work::Staged(staged), handler, Some(request));
     request
 }
 
@@ -76,7 +77,7 @@ pub(super) fn make_persistent(
 }
 
 pub(super) fn is_unpacking(request: Request) -> bool {
-    let mut engine = state::lock();
+    let mut engine = lock();
     progress::advance_gpu(&mut engine);
     engine.table.find(request, Id::default()).is_some_and(|id| engine.table[id].state == State::Copying)
 }

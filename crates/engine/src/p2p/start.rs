@@ -5,7 +5,9 @@ use formats::report::Counter;
 use mpi::message::{self as library, Envelope, Target};
 use mpi::{Call, Data, Out, Request, Result};
 
+use super::catch_up::lock;
 use super::channel::{self, Channel};
+use super::exchange::Made;
 use super::plan::{Operation, Plan, Role};
 use super::slot::{Id, Naming, State, Wire, Work};
 use super::state::{self, CLOSED, Engine, HOLDING, Locked, RECORDING, UNSETTLED};
@@ -34,7 +36,7 @@ pub fn nonblocking(call: &Call, operation: &Operation, request: Out<Request>) ->
 #[inline(always)]
 pub fn acquire(operation: &Operation, blocking: bool) -> Result<Option<(Locked, Id, bool)>> {
     if RECORDING.get() {
-        let mut locked = state::lock();
+        let mut locked = lock();
         let engine = &mut *locked;
         if let Some(id) = engine.exchanges.find(&engine.table, operation) {
             Counter::ReplayedCalls.add();
@@ -51,7 +53,7 @@ pub fn acquire(operation: &Operation, blocking: bool) -> Result<Option<(Locked, 
 
 #[inline(never)]
 fn record(operation: &Operation, plan: Plan) -> (Locked, Id, bool) {
-    let mut locked = state::lock();
+    let mut locked = lock();
     let engine = &mut *locked;
     note_device_use(engine, &plan);
     let message = engine.message(plan, operation.envelope.tag);
@@ -67,6 +69,7 @@ pub fn note_device_use(engine: &mut Engine, plan: &Plan) {
     RECORDING.set(true);
     UNSETTLED.set(true);
     engine.default_gpu = Some(gpu.clone());
+    engine.senders.resize(node::ENTRIES, Id::default());
     if node::get().is_some()
         && !node::accepts_tickets()
         && let Ok(device) = gpu.device()
@@ -110,7 +113,8 @@ fn name_past_the_cap(engine: &mut Locked, id: Id) -> Result<Request> {
 /// Starts one message as a call of the present run.
 #[inline(always)]
 pub fn step(engine: &mut Locked, id: Id, call: &Call, accepted: bool) -> Result<()> {
-    if engine.table[id].message().plan.buffer.gpu().is_none() {
+    if engine.table[id].message().plan.gpu.is_none() && engine.table[id].message().plan.buffer.gpu().is_none()
+    {
         return post::prepare(engine, id).and_then(|()| post_in_order(engine, id, call, None));
     }
     UNSETTLED.set(true);
@@ -131,7 +135,7 @@ pub fn step(engine: &mut Locked, id: Id, call: &Call, accepted: bool) -> Result<
         end_deferral(engine);
     }
     let inner = &mut **engine;
-    inner.exchanges.leave(&inner.table, id, defers);
+    inner.exchanges.leave(&inner.table, Made { id, defers, known: false });
     started
 }
 
@@ -177,7 +181,7 @@ pub fn post_in_order(engine: &mut Locked, id: Id, call: &Call, target: Option<Ta
 #[inline]
 fn watch(call: &Call, operation: &Operation) -> Result<Option<Request>> {
     let Some(channel) = operation.host_channel()? else { return Ok(None) };
-    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), state::lock());
+    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), lock());
     let id = begin(&mut engine, operation, plan);
     named(&mut engine, id, |engine| {
         post::prepare(engine, id).and_then(|()| post::post(engine, id, call, None))
@@ -195,7 +199,7 @@ fn send_from_host(call: &Call, operation: &Operation) -> Result<Option<Request>>
         && datatype::is_known_contiguous(data.datatype)
         && !data.address.is_null()
     {
-        let (plan, mut engine) = (Plan::as_it_is(operation, operation.host_channel()?), state::lock());
+        let (plan, mut engine) = (Plan::as_it_is(operation, operation.host_channel()?), lock());
         if held::would_overtake(&engine, envelope) {
             let id = begin(&mut engine, operation, plan);
             let start = |engine: &mut Locked| {
@@ -213,7 +217,7 @@ fn send_from_host(call: &Call, operation: &Operation) -> Result<Option<Request>>
 #[inline]
 pub fn before_librarys_send(data: Data, envelope: Envelope) -> Result<()> {
     if HOLDING.get() {
-        let mut engine = state::lock();
+        let mut engine = lock();
         if held::would_overtake(&engine, envelope) {
             held::flush(&mut engine);
         }
@@ -223,7 +227,7 @@ pub fn before_librarys_send(data: Data, envelope: Envelope) -> Result<()> {
         && let Some(channel) = Channel::to(envelope)?
     {
         // A ticket is either posted by now, or will see it.
-        let _engine = state::lock();
+        let _engine = lock();
         channel.count_empty(envelope.tag);
     }
     Ok(())
@@ -232,7 +236,9 @@ pub fn before_librarys_send(data: Data, envelope: Envelope) -> Result<()> {
 /// Prepares and packs messages that are known in advance, in one launch. They must then be posted in order.
 pub fn prepare_all(engine: &mut Locked, ids: &[Id]) -> Result<()> {
     let inner = &mut **engine;
-    inner.exchanges.go_on(&mut inner.table);
+    for (index, &id) in ids.iter().enumerate() {
+        inner.exchanges.repeat(&mut inner.table, Made { id, defers: index + 1 < ids.len(), known: true });
+    }
     let overtakes = |id: &Id| {
         engine.table[*id].is_send() && held::would_overtake(engine, engine.table[*id].message().envelope())
     };
@@ -256,14 +262,13 @@ pub fn post_own(engine: &mut Locked, id: Id) -> Result<()> {
 #[inline]
 pub fn end_run(may_block: bool) {
     if UNSETTLED.get() {
-        settle(&mut state::lock(), may_block);
+        settle(&mut lock(), may_block);
     }
 }
 
 pub fn settle(engine: &mut Locked, may_block: bool) {
-    let inner = &mut **engine;
-    inner.exchanges.end_run(&mut inner.table);
-    inner.markers.record();
+    engine.end_run();
+    engine.markers.record();
     progress::advance_gpu(engine);
     if may_block && engine.held.waiters == 0 {
         held::flush(engine)

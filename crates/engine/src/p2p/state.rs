@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use cuda::Gpu;
+use formats::report;
 use mpi::batch::Batch;
 use mpi::lock::{Guard, Lock};
 use mpi::message::Envelope;
@@ -22,6 +23,7 @@ use super::exchange::Exchanges;
 use super::launches::{Launches, Stamp};
 use super::markers::Markers;
 use super::plan::Plan;
+use super::recording::Recording;
 use super::slot::{Id, Message, Naming, Owner, State, Work};
 use super::table::Table;
 use crate::route::direct::{Imports, Outbox};
@@ -52,6 +54,8 @@ pub static TRACKING: Flag = Flag(AtomicBool::new(false));
 pub static RECORDING: Flag = Flag(AtomicBool::new(false));
 /// A run is open, or has left work that should be done before a call blocks.
 pub static UNSETTLED: Flag = Flag(AtomicBool::new(false));
+/// A run is being replayed, or the next may be.
+pub static REPLAYING: Flag = Flag(AtomicBool::new(false));
 pub static HOLDING: Flag = Flag(AtomicBool::new(false));
 pub static ANY_FREED: Flag = Flag(AtomicBool::new(false));
 /// A ticket could match some receive.
@@ -64,6 +68,9 @@ pub struct Engine {
     pub table: Table,
     pub exchanges: Exchanges,
     pub launches: Launches,
+    /// By their first steps.
+    pub recordings: FxHashMap<Id, Box<Recording>>,
+    pub replay: Option<Box<Recording>>,
     pub markers: Markers,
     /// Operations under way, and persistent requests.
     pub tracked: usize,
@@ -75,7 +82,7 @@ pub struct Engine {
     /// How many receives are in it.
     pub in_inbox: usize,
     pub outbox: Outbox,
-    /// The send of each of this rank's entries.
+    /// The send of each of this rank's entries, once it has a device buffer.
     pub senders: Vec<Id>,
     pub imports: Imports,
     /// Reads peers' memory for receives into host memory.
@@ -172,7 +179,7 @@ static ENGINE: LazyLock<Lock<Engine>> = LazyLock::new(|| Lock::new(Engine::defau
 pub type Locked = Guard<'static, Engine>;
 
 #[inline(always)]
-pub fn lock() -> Locked {
+pub fn lock_as_it_is() -> Locked {
     ENGINE.lock()
 }
 
@@ -185,6 +192,37 @@ impl Engine {
     pub fn serial(&mut self) -> u64 {
         self.serials += 1;
         self.serials
+    }
+
+    /// Ends the run, and records it if it has been made just so before.
+    pub fn end_run(&mut self) {
+        const MOST_CALLS: usize = 16 << 10;
+        let (run, digest, repeated) = self.exchanges.end_run(&mut self.table);
+        if let Some(first) = run.first().map(|made| made.id) {
+            let known = self.recordings.remove(&first).filter(|known| known.digest == digest);
+            let is_new = known.is_none();
+            let record = || {
+                Recording::new(&run, digest, &self.table, &self.exchanges, &mut self.launches).map(Box::new)
+            };
+            let recording = known.or_else(|| (repeated && !report::is_watching()).then(record).flatten());
+            let size = |known: &Box<Recording>| known.calls.len() + 64;
+            if is_new && recording.is_some() && self.recordings.values().map(size).sum::<usize>() > MOST_CALLS
+            {
+                self.recordings.clear();
+            }
+            if is_new && recording.is_some() {
+                run.iter().for_each(|made| self.table[made.id].history.recorded = true);
+            }
+            self.recordings.extend(recording.map(|recording| (first, recording)));
+        }
+        self.exchanges.recycle(run);
+        REPLAYING.set(!self.recordings.is_empty());
+    }
+
+    /// Puts back a recording whose replay is over.
+    pub fn shelve(&mut self, recording: Box<Recording>) {
+        self.exchanges.thaw();
+        self.recordings.insert(recording.calls[0].made.id, recording);
     }
 
     pub fn list(&mut self) -> Vec<Id> {

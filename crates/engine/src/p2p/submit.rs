@@ -4,25 +4,16 @@ use cuda::Order;
 use formats::report::{self, Counter, Via};
 use mpi::Result;
 
-use super::launches::Stamp;
-use super::slot::{Id, Message, Slot};
+use super::launches::{Stamp, stamp};
+use super::slot::{Id, Slot};
 use super::state::{Engine, Submitted};
-use crate::route::{self, Buffer, BufferCopy, Copies, Direction, Packed, Staging};
+use crate::route::{self, Buffer, BufferCopy, Copies, Direction, Packed};
 
 /// A launch that may be found among the recorded ones.
 pub struct Candidate {
     /// Empty unless it is worth keeping.
     stamps: Vec<Stamp>,
     recorded: Option<std::sync::Arc<cuda::Launch>>,
-}
-
-#[inline(always)]
-fn stamp(message: &Message) -> Stamp {
-    let source = match message.ticket {
-        Some(ticket) => node::mailbox().source_name(ticket) << 10 | ticket.sender as u64 | 1 << 63,
-        None => message.staging.as_ref().map_or(0, Staging::address),
-    };
-    [message.serial, source, message.arrived]
 }
 
 impl Candidate {

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::catch_up::lock;
 use super::held;
-use super::state::{self, CLOSED, HOLDING};
+use super::state::{CLOSED, HOLDING};
 
 /// It polls while runs are frequent, because waking it would cost each run a system call.
 const TICK_IF_POSTING: Duration = Duration::from_millis(1);
@@ -68,7 +69,7 @@ fn run() {
             since = Instant::now();
         } else if HOLDING.get() {
             if posts {
-                let mut engine = state::lock();
+                let mut engine = lock();
                 engine.markers.record();
                 held::advance(&mut engine);
             }

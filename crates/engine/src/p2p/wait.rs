@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use mpi::request::Quorum;
 use mpi::{Handler, Request, Result, Status, Statuses, abi};
 
+use super::catch_up::lock;
 use super::progress::{self, Focus};
 use super::slot::{Id, Naming, State, Work};
 use super::state::{self, Engine, Locked};
@@ -233,7 +234,7 @@ pub fn incomplete(engine: &mut Locked) -> Option<Request> {
 /// One step for a call that is waiting for something other than our operations.
 pub fn serve_peers() {
     if state::TRACKING.get() {
-        let mut wait = Wait::new(state::lock(), Quorum::All);
+        let mut wait = Wait::new(lock(), Quorum::All);
         let _ = progress::advance(&mut wait.engine, &mut wait.focus) || wait.look_around();
     }
 }

@@ -107,12 +107,14 @@ impl Buffer {
         there && (allocation.plain || allocation.managed || (gpu.is_current() && gpu.is_alive()))
     }
 
+    /// The one allocation that holds all of it.
+    pub fn allocation(&self) -> Option<&Arc<Allocation>> {
+        if let Home::Device { allocation, within: true } = &self.home { Some(allocation) } else { None }
+    }
+
     /// The one allocation from `cuMemAlloc` that holds all of it.
     pub fn plain_allocation(&self) -> Option<&Arc<Allocation>> {
-        match &self.home {
-            Home::Device { allocation, within: true } if allocation.plain => Some(allocation),
-            _ => None,
-        }
+        self.allocation().filter(|allocation| allocation.plain)
     }
 }
 

@@ -38,6 +38,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// Whether a send may spill only once its ticket is matched.
+    #[inline]
+    pub fn needs_match(bytes: Bytes, synchronous: bool) -> bool {
+        synchronous || bytes >= UNBUFFERED
+    }
+
     #[inline]
     pub fn reserve(&mut self, peer: Place, bytes: Bytes, synchronous: bool) -> Option<Reservation> {
         if let Some(backoff) = self.backoffs.get_mut(peer).filter(|backoff| backoff.remaining > 0) {
@@ -49,7 +55,7 @@ impl Outbox {
             self.undrained.pop_front();
             self.free(oldest);
         }
-        let room = if synchronous || bytes >= UNBUFFERED { 0 } else { bytes };
+        let room = if Self::needs_match(bytes, synchronous) { 0 } else { bytes };
         let word = self.used.iter().position(|word| *word != u64::MAX);
         let Some(word) = word.filter(|_| self.reserved + room <= SPILL_BUDGET) else {
             self.undrained.rotate_left(self.undrained.len().min(1));
