@@ -44,7 +44,7 @@ impl Posting {
         let count = c_int::try_from(data.count).ok()?;
         let words =
             [data.address.word(), count.word(), data.datatype.word(), peer.word(), tag.word(), comm.word()];
-        Some(Self { function: call.direct()?, words })
+        Some(Self { function: call.exists().then(|| call.direct())??, words })
     }
 }
 

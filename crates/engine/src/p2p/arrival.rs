@@ -27,6 +27,7 @@ pub fn test(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
         return test_one(engine, ids[0]);
     }
     if !ids.iter().any(|id| alone(&engine.table[*id])) {
+        let quorum = if quorum == Quorum::Any && may_fail_together(engine, ids) { Quorum::Some } else { quorum };
         return test_together(engine, ids, quorum);
     }
     let (singly, together): (Vec<_>, Vec<_>) = ids.iter().partition(|id| alone(&engine.table[**id]));
@@ -42,6 +43,15 @@ pub fn test(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
     };
     world_handler::suspended(test_singly).0
         | (!together.is_empty() && test_together(engine, &together, quorum))
+}
+
+/// Whether an error has the same effect in an array call as in one for a single request.
+fn may_fail_together(engine: &mut Locked, ids: &[Id]) -> bool {
+    let handler = engine.table[ids[0]].handler;
+    let Some(Handler::Comm(comm)) = handler else { return false };
+    (comm == abi().comm_world || !quirks::raises_array_errors_elsewhere())
+        && ids.iter().all(|id| engine.table[*id].handler == handler)
+        && state::is_quiet(engine, comm)
 }
 
 #[inline]
