@@ -14,7 +14,7 @@ use engine::route::declined::is_remembered;
 use engine::route::left::Purpose;
 use mpi::message::Envelope;
 use mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
-use mpi::{Address, Call, Code, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
+use mpi::{Address, Call, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
@@ -36,13 +36,15 @@ first replay(call, &Operation::new(role, Data::new(buf, count, datatype), Envelo
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 
 #[inline(always)]
-fn replay(call: &Call, operation: &Operation, request: Out<Request>) -> Option<Code> {
-    let replayed =
-        (call.goes_straight_on() && !request.is_null()).then(|| p2p::replay::nonblocking(operation))??;
-    Some(
-        replayed
-            .map_or_else(|error| error.code(call.name()), |handle| (request.store(handle), Code::SUCCESS).1),
-    )
+fn replay(call: &Call, operation: &Operation, request: Out<Request>) -> bool {
+    if call.goes_straight_on()
+        && !request.is_null()
+        && let Some(handle) = p2p::replay::nonblocking(operation)
+    {
+        request.store(handle);
+        return true;
+    }
+    false
 }
 
 export!([

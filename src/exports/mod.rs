@@ -33,7 +33,7 @@ mod windows;
 /// the names that it had as an extension. The handle after `on` has the handler
 /// for our errors, and what follows it is a [`boundary::Kind`]. After that, `unless` may name another case
 /// in which a node with no GPU passes the call straight on. `first` is tried before anything else
-/// while a run may be a replay, and gives the call's code if it was that. `seen`, if there is one, is the call's [`watch::Seen`].
+/// while a run may be a replay, and says whether it has made the call. `seen`, if there is one, is the call's [`watch::Seen`].
 ///
 /// A row vouches for its types, as an `extern` declaration does: they must be those of the C prototype.
 macro_rules! export {
@@ -140,25 +140,32 @@ macro_rules! export {
                 $crate::exports::watch::watch(call, &see, &run)
             }
 
-            #[inline(always)]
+            #[inline(never)]
             #[allow(unused_variables)]
-            fn arrive($($argument: usize,)* profiled: bool) -> Code {
-                let first = || {
+            fn replayed($($argument: usize,)* profiled: bool) -> Code {
+                let is_done = boundary::shelter(#[inline(always)] move || {
+                    let abi = ::mpi::abi();
                     export!(@typed $($argument: $type),*);
-                    $(let $argument = $argument.decode(::mpi::abi());)*
+                    $(let $argument = $argument.decode(abi);)*
                     let $call = &onward(profiled);
                     $(let $with = $value;)?
-                    None$(.or_else(|| $first))?
-                };
-                if !stringify!($($first)?).is_empty()
-                    && ::engine::p2p::is_replaying()
-                    && let Some(code) = boundary::shelter(first).unwrap_or(Some(Code(::mpi::abi().err_intern)))
-                {
-                    return code;
+                    false $(|| $first)?
+                });
+                match is_done {
+                    Some(true) => Code::SUCCESS,
+                    Some(false) => enter($($argument,)* profiled),
+                    None => boundary::report_panic($entry, handler($($argument),*)),
                 }
-                match Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
-                    true => watched($($argument,)* profiled),
-                    false => enter($($argument,)* profiled),
+            }
+
+            #[inline(always)]
+            fn arrive($($argument: usize,)* profiled: bool) -> Code {
+                if !stringify!($($first)?).is_empty() && ::engine::p2p::is_replaying() {
+                    replayed($($argument,)* profiled)
+                } else if Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
+                    watched($($argument,)* profiled)
+                } else {
+                    enter($($argument,)* profiled)
                 }
             }
 

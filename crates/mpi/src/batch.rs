@@ -63,17 +63,17 @@ impl Batch {
         unsafe { abi().read(self.requests.as_ptr().cast(), index) }
     }
 
-    /// Starts an operation, whose request takes this place.
+    /// Starts an operation, whose request takes this place. Returns whether the library accepted it.
     #[inline(always)]
     pub fn start(
         &mut self,
         index: usize,
         &Posting { function, words: [a, b, c, d, e, f] }: &Posting,
-    ) -> Result<()> {
+    ) -> bool {
         assert!(index < self.length);
         let request = self.requests.as_mut_ptr().expose_provenance() + index * self.width;
         // SAFETY: the prototype has been checked, and the place is that of a request in the array.
-        unsafe { entry::call(function, &[a, b, c, d, e, f, request]) }.check()
+        unsafe { entry::call(function, &[a, b, c, d, e, f, request]) == Code::SUCCESS }
     }
 
     /// `MPI_Testall`. Returns whether it completed any, which after an error may not be all.
@@ -92,8 +92,8 @@ impl Batch {
     }
 
     /// The memory of the statuses, only fit to be compared.
-    pub fn statuses(&self) -> &[Status] {
-        &self.statuses[..(self.length * abi().status.size * size_of::<c_int>()).div_ceil(size_of::<Status>())]
+    pub fn statuses(&self) -> &[c_int] {
+        &bytemuck::cast_slice(&self.statuses)[..self.length * abi().status.size]
     }
 
     /// Replaces its contents.

@@ -98,6 +98,15 @@ impl<'a> Requests<'a> {
         unsafe { abi().write(self.array, index, request) }
     }
 
+    #[inline]
+    pub fn set_null_where(self, chosen: impl Iterator<Item = bool>) {
+        let abi = abi();
+        for (index, _) in (0..self.length).zip(chosen).filter(|(_, chosen)| *chosen) {
+            // SAFETY: the array has `length` handles.
+            unsafe { abi.write(self.array, index, abi.request_null) }
+        }
+    }
+
     /// All but the first `count`.
     pub fn skipping(self, count: usize) -> Self {
         let (count, width) = (count.min(self.length), if abi().is_narrow::<Request>() { 4 } else { 8 });

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::marker::PhantomData;
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::abi::abi;
 use crate::argument::{Argument, FromWord, Out};
 use crate::error::Code;
@@ -10,7 +12,7 @@ use crate::handle::{Rank, Request};
 use crate::prototype::Ending;
 
 /// Room for any ABI's `MPI_Status`. The default counts no bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub struct Status(pub(crate) [c_int; 8]);
 

@@ -178,7 +178,7 @@ impl Inbox {
     }
 
     /// The oldest receive, of those numbered `from` on, that a message with this key could match.
-    fn could_match(&self, key: Key, from: u64) -> Option<(Receipt, u32)> {
+    pub fn could_match(&self, key: Key, from: u64) -> Option<(Receipt, u32)> {
         let keys = [(key.source, key.tag), (ANY, key.tag), (key.source, ANY), (ANY, ANY)];
         let first = |&(source, tag): &(i32, i32)| {
             let queue = *self.by_key.get(&Key { source, tag, ..key })?;
@@ -298,6 +298,6 @@ impl Inbox {
 }
 
 #[inline]
-fn has_wildcard(key: Key) -> bool {
+pub fn has_wildcard(key: Key) -> bool {
     key.source == ANY || key.tag == ANY
 }

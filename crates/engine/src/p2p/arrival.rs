@@ -27,7 +27,8 @@ pub fn test(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
         return test_one(engine, ids[0]);
     }
     if !ids.iter().any(|id| alone(&engine.table[*id])) {
-        let quorum = if quorum == Quorum::Any && may_fail_together(engine, ids) { Quorum::Some } else { quorum };
+        let quorum =
+            if quorum == Quorum::Any && may_fail_together(engine, ids) { Quorum::Some } else { quorum };
         return test_together(engine, ids, quorum);
     }
     let (singly, together): (Vec<_>, Vec<_>) = ids.iter().partition(|id| alone(&engine.table[**id]));

@@ -3,6 +3,7 @@
 //! A replay keeps its state to itself. So whoever else needs the engine comes through [`lock`].
 
 use node::entry::State as EntryState;
+use node::inbox::has_wildcard;
 
 use super::recording::{Action, Recording, Stage};
 use super::slot::{Id, State, Wire};
@@ -13,6 +14,18 @@ use super::{arrival, held, post};
 pub fn lock() -> Locked {
     let mut engine = state::lock_as_it_is();
     if engine.replay.is_some() {
+        catch_up(&mut engine);
+    }
+    engine
+}
+
+/// For a receive in host memory. One that can match none of a replay's messages needn't end that.
+#[inline]
+pub fn lock_beside(key: node::Key) -> Locked {
+    let mut engine = state::lock_as_it_is();
+    let may_match =
+        |replay: &Recording| has_wildcard(key) || replay.receive_keys(replay.made).any(|other| other == key);
+    if engine.replay.as_deref().is_some_and(may_match) {
         catch_up(&mut engine);
     }
     engine
@@ -56,7 +69,7 @@ fn begin_slots(engine: &mut Locked, replay: &Recording, stage: &Stage) {
         let slot = &mut engine.table[id];
         let message = slot.message_mut();
         (message.tag, message.wire) = (call.tag, Wire::Staging);
-        if let Action::Ticket(.., Some(reserved)) = call.action {
+        if let Some(reserved) = call.entry() {
             (message.wire, message.entry) = (Wire::Ticket, Some(reserved));
             engine.senders[usize::from(reserved.index)] = id;
         }

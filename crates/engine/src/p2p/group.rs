@@ -55,12 +55,12 @@ fn start_members(members: &[Operation], mut parts: Vec<Id>, comm: Comm) -> Resul
     start_parts((parts, replayed), begun, comm, (true, false)).map_err(Error::unraised)
 }
 
-fn replay(members: &[Operation]) -> Result<Vec<Id>> {
-    if REPLAYING.get() { replay::members(members).map_err(Error::unraised) } else { Ok(Vec::new()) }
+fn replay(members: &[Operation]) -> Vec<Id> {
+    if REPLAYING.get() { replay::members(members) } else { Vec::new() }
 }
 
 pub fn run(members: &[Operation], comm: Comm) -> Result<()> {
-    let replayed = replay(members)?;
+    let replayed = replay(members);
     if replayed.len() == members.len() && replay_wait::complete(Quorum::All, Manner::Wait, None).is_some() {
         return Ok(());
     }
@@ -69,7 +69,7 @@ pub fn run(members: &[Operation], comm: Comm) -> Result<()> {
 }
 
 pub fn start(members: &[Operation], comm: Comm) -> Result<Request> {
-    start_members(members, replay(members)?, comm).and_then(name)
+    start_members(members, replay(members), comm).and_then(name)
 }
 
 /// Makes `handle`, a persistent request that is never started, stand for the group. `owner` is kept until it is freed.

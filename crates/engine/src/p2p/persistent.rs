@@ -59,11 +59,10 @@ pub(super) fn make(engine: &mut Engine, operation: &Operation, plan: Plan, handl
 
 /// `MPI_Start` and `MPI_Startall`. `None` if the library is to have the call.
 pub fn start(call: &Call, requests: Requests) -> Option<Result<()>> {
-    let replayed = match REPLAYING.get().then(|| replay::persistent(requests)) {
-        Some(Err(error)) => return Some(Err(error)),
-        Some(Ok(all)) if all == requests.len() && all > 0 => return Some(Ok(())),
-        some => some.map_or(0, Result::unwrap_or_default),
-    };
+    let replayed = if REPLAYING.get() { replay::persistent(requests) } else { 0 };
+    if replayed > 0 && replayed == requests.len() {
+        return Some(Ok(()));
+    }
     let (mut engine, requests) = (TRACKING.get().then(lock)?, requests.skipping(replayed));
     let (mut ids, mut likely) = (engine.list(), Id::default());
     let mut find = |handle| engine.table.find(handle, likely).inspect(|id| likely = Id(id.0 + 1));

@@ -57,6 +57,10 @@ impl Operation {
         Self { role, routes: Routes::All, data, envelope }
     }
 
+    pub fn is_plainly_on_host(&self) -> Result<bool> {
+        Ok(self.envelope.is_void() || Survey::default().is_plainly_the_librarys(self.data)?)
+    }
+
     /// `None` unless it is in device memory, or the CPU engine packs it. Staging costs least in a `blocking` call.
     #[inline]
     pub fn buffer(&self, blocking: bool) -> Result<Option<Buffer>> {

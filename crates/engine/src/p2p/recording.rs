@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use cuda::{Gpu, Launch};
@@ -39,11 +40,29 @@ pub struct Call {
 
 #[derive(Clone, Copy)]
 pub enum Action {
-    Receive,
-    /// With its entry in the present replay.
-    Ticket(Place, TicketKey, Option<Reservation>),
+    /// With its key, if a ticket could match it.
+    Receive(Option<TicketKey>),
+    Ticket(Ticket),
     /// Says whether it has been posted in the present replay.
     Hold(bool),
+}
+
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub peer: Place,
+    pub key: TicketKey,
+    pub synchronous: bool,
+    /// The peer's count of the application's own empty messages with that key.
+    pub empties: &'static AtomicU32,
+    /// That of the present replay.
+    pub entry: Option<Reservation>,
+}
+
+impl Call {
+    #[inline(always)]
+    pub fn entry(&self) -> Option<Reservation> {
+        if let Action::Ticket(ticket) = &self.action { ticket.entry } else { None }
+    }
 }
 
 /// How far the present replay has come.
@@ -66,7 +85,7 @@ pub enum Stage {
 
 /// What arrived last time, and the launch that unpacks it.
 pub struct Arrivals {
-    pub statuses: Vec<Status>,
+    pub statuses: Vec<c_int>,
     /// Each sender's entries, in the order in which it logs them.
     pub entries: Vec<(Place, Vec<Logged>)>,
     /// Each call's status, as the application is to see it.
@@ -102,6 +121,13 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// The keys of its first so many calls that a ticket could match.
+    pub fn receive_keys(&self, calls: usize) -> impl Iterator<Item = TicketKey> {
+        self.calls[..calls]
+            .iter()
+            .filter_map(|call| if let Action::Receive(key) = call.action { key } else { None })
+    }
+
     /// `None` unless all the calls are in one GPU's memory and on one communicator, and need nothing anew.
     pub fn new(
         run: &[Made],
@@ -121,16 +147,16 @@ impl Recording {
             let (role, action) = match (plan.role, message.wire, &message.offer) {
                 (Role::Send(Mode::Buffered), ..) => return None,
                 (_, Wire::Ticket, Some(offer)) if offer.lasts && !offer.packed => {
-                    let role = Role::Send(
-                        if Outbox::needs_match(plan.bytes, plan.role == Role::Send(Mode::Synchronous)) {
-                            Mode::Synchronous
-                        } else {
-                            Mode::Standard
-                        },
-                    );
-                    (role, Action::Ticket(channel?.peer?, channel?.key(tag), None))
+                    let (peer, key) = (channel?.peer?, channel?.key(tag));
+                    let synchronous =
+                        Outbox::needs_match(plan.bytes, plan.role == Role::Send(Mode::Synchronous));
+                    let empties = node::mailbox().station(peer).empties(key);
+                    let role = Role::Send(if synchronous { Mode::Synchronous } else { Mode::Standard });
+                    (role, Action::Ticket(Ticket { peer, key, synchronous, empties, entry: None }))
                 }
-                (Role::Receive, Wire::Staging, _) if message.keeps_staging => (plan.role, Action::Receive),
+                (Role::Receive, Wire::Staging, _) if message.keeps_staging => {
+                    (plan.role, Action::Receive(channel.map(|from| from.key(tag))))
+                }
                 (_, Wire::Staging, _) if message.keeps_staging => (plan.role, Action::Hold(false)),
                 _ => return None,
             };

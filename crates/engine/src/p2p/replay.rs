@@ -1,16 +1,16 @@
 //! Makes the calls of a recorded run: each is compared with the next one recorded, and posts what that posted.
 
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use cuda::Order;
-use mpi::message::Mode;
 use mpi::request::Requests;
-use mpi::{Error, Request, Result};
+use mpi::{Error, Request};
 use node::{Activity, mailbox};
 
 use super::catch_up::catch_up;
 use super::exchange::Key;
-use super::plan::{Operation, Role};
+use super::plan::{Operation, Plan};
 use super::recording::{Action, Call, Recording, Stage};
 use super::slot::{Id, State, Work};
 use super::state::{self, CLOSED, Engine, HOLDING, Locked, REPLAYING, Submitted, TRACKING, UNSETTLED};
@@ -23,85 +23,89 @@ const CHECKED_EVERY: u32 = 64;
 /// How long a replay keeps other threads out while it waits.
 pub const PATIENCE: Duration = Duration::from_micros(100);
 
-/// `MPI_Isend` or `MPI_Irecv`. `None` if it is not the call that was expected, or is to go the long way.
+/// `MPI_Isend` or `MPI_Irecv`. `None` if it is to go the long way.
 #[inline(always)]
-pub fn nonblocking(operation: &Operation) -> Option<Result<Request>> {
+pub fn nonblocking(operation: &Operation) -> Option<Request> {
     let mut engine = state::lock_as_it_is();
-    let find = |engine: &mut Engine| engine.exchanges.find(&engine.table, operation);
-    let is_expected =
-        |call: &mut Call| call.handle.is_some() && !call.made.known && has_arguments(call, operation);
-    step(&mut engine, find, is_expected)
-        .map(|call| call.map(|(_, handle)| handle.expect("it was expected to")))
+    let mut replay = match engine.replay.take() {
+        Some(replay) => replay,
+        None => begin(&mut engine, |engine| engine.exchanges.find(&engine.table, operation))?,
+    };
+    let handle = match replay.calls.get_mut(replay.made) {
+        Some(call) if !call.made.known => call.handle.filter(|_| has_arguments(call, operation)),
+        _ => None,
+    };
+    if handle.is_none() && matches!(operation.is_plainly_on_host(), Ok(true)) {
+        engine.replay = Some(replay);
+        return None;
+    }
+    if step(&mut engine, replay, handle.is_some()) { handle } else { None }
 }
 
-/// The pairs of a collective. Returns the slots of as many as were expected.
-pub fn members(members: &[Operation]) -> Result<Vec<Id>> {
-    let mut engine = state::lock_as_it_is();
-    let post = |member: &Operation| {
+/// The pairs of a collective. Returns the slots of as many as it has started.
+pub fn members(members: &[Operation]) -> Vec<Id> {
+    let (mut engine, mut ids) = (state::lock_as_it_is(), Vec::with_capacity(members.len()));
+    for member in members {
         let find = |engine: &mut Engine| engine.exchanges.find(&engine.table, member);
-        let is_last = std::ptr::eq(member, members.last()?);
-        let is_expected = |call: &mut Call| !(is_last && call.made.defers) && has_arguments(call, member);
-        Some(step(&mut engine, find, is_expected)?.map(|(id, _)| id))
-    };
-    let mut ids = Vec::with_capacity(members.len());
-    members.iter().map_while(post).try_for_each(|id| id.map(|id| ids.push(id))).map(|()| ids)
+        let Some(mut replay) = engine.replay.take().or_else(|| begin(&mut engine, find)) else { break };
+        let (is_last, call) = (ids.len() + 1 == members.len(), replay.calls.get_mut(replay.made));
+        let id = call.and_then(|call| {
+            (has_arguments(call, member) && !(is_last && call.made.defers)).then_some(call.made.id)
+        });
+        if !step(&mut engine, replay, id.is_some()) {
+            break;
+        }
+        ids.extend(id);
+    }
+    ids
 }
 
-/// `MPI_Start` or `MPI_Startall`. Returns how many of the requests were expected.
-pub fn persistent(requests: Requests) -> Result<usize> {
+/// `MPI_Start` or `MPI_Startall`. Returns how many of the requests it has started.
+pub fn persistent(requests: Requests) -> usize {
     let mut engine = state::lock_as_it_is();
-    let post = |(index, handle): (usize, Request)| {
+    let start = |&(index, handle): &(usize, Request)| {
         let find = |engine: &mut Engine| engine.table.find(handle, Id::default());
+        let Some(replay) = engine.replay.take().or_else(|| begin(&mut engine, find)) else { return false };
         let is_last = index + 1 == requests.len();
-        let is_expected = |call: &mut Call| {
-            call.handle == Some(handle)
-                && call.step.is_none()
-                && !(is_last && call.made.defers && call.made.known)
-        };
-        step(&mut engine, find, is_expected)
+        let expected =
+            replay.calls.get(replay.made).is_some_and(|Call { handle: own, step, made, .. }| {
+                *own == Some(handle) && step.is_none() && !(is_last && made.defers && made.known)
+            });
+        step(&mut engine, replay, expected)
     };
-    requests.iter().enumerate().map_while(post).try_fold(0, |count, started| started.map(|_| count + 1))
+    requests.iter().enumerate().take_while(start).count()
 }
 
 #[inline(always)]
 fn has_arguments(Call { step, tag, .. }: &mut Call, operation: &Operation) -> bool {
     let Some((key, handle, type_id)) = step else { return false };
     let datatype = (operation.data.datatype, datatype::generation());
-    (*key, *tag) == (Key::of(operation), operation.envelope.tag)
-        && (*handle == datatype
-            || datatype::id(datatype.0).is_some_and(|id| {
-                id == *type_id && {
-                    *handle = datatype;
-                    true
-                }
-            }))
+    if *key != Key::of(operation) || *tag != operation.envelope.tag {
+        return false;
+    }
+    if *handle != datatype && datatype::id(datatype.0) == Some(*type_id) {
+        *handle = datatype;
+    }
+    *handle == datatype
 }
 
+/// Makes the next call, if that is `expected` and all is as it was. Otherwise the replay ends, and the long way makes the
+/// call and reports any error.
+///
+/// The recording is out of the engine meanwhile, where a call from inside the library can't end its replay.
 #[inline(always)]
-fn step(
-    engine: &mut Locked,
-    find: impl FnOnce(&mut Engine) -> Option<Id>,
-    is_expected: impl FnOnce(&mut Call) -> bool,
-) -> Option<Result<(Id, Option<Request>)>> {
-    // It is out of the engine meanwhile, where a call from inside the library can't end it.
-    let mut replay = engine.replay.take().or_else(|| begin(engine, find))?;
-    let index = replay.made;
-    let posted = replay
-        .calls
-        .get_mut(index)
-        .is_some_and(is_expected)
-        .then(|| post(engine, &mut replay, index))
-        .flatten();
-    let Some(Ok(())) = posted else { return give_up(engine, replay, posted.and_then(Result::err)) };
-    let call = &replay.calls[index];
-    let (made, handle) = (call.made, call.handle);
+fn step(engine: &mut Locked, mut replay: Box<Recording>, expected: bool) -> bool {
+    let Some(defers) = (if expected { post(engine, &mut replay) } else { None }) else {
+        give_up(engine, replay);
+        return false;
+    };
     replay.made += 1;
-    if made.defers {
+    if defers {
         engine.replay = Some(replay)
     } else {
         settle(engine, replay)
     }
-    Some(Ok((made.id, handle)))
+    true
 }
 
 /// The recording of a run that starts with the step that `find` gives.
@@ -128,53 +132,61 @@ fn begin(engine: &mut Locked, find: impl FnOnce(&mut Engine) -> Option<Id>) -> O
 }
 
 #[cold]
-fn give_up<T>(engine: &mut Locked, replay: Box<Recording>, error: Option<Error>) -> Option<Result<T>> {
+fn give_up(engine: &mut Locked, replay: Box<Recording>) {
     engine.replay = Some(replay);
     catch_up(engine);
-    error.map(Err)
 }
 
-/// `None` if something is not as it was.
+/// Returns whether the call defers.
 #[inline(always)]
-fn post(locked: &mut Locked, replay: &mut Recording, index: usize) -> Option<Result<()>> {
-    let (call, engine) = (&mut replay.calls[index], &mut **locked);
-    let slot = engine.table.get(call.made.id).filter(|slot| slot.state == State::Inactive)?;
-    let Work::Message(message) = &slot.work else { return None };
-    let (plan, run) = (&message.plan, engine.exchanges.run());
-    let is_usable =
-        || plan.buffer.is_as_it_was(run) && (!plan.constraints.device_allowed || replay.gpu.is_current());
-    if message.serial != call.serial || (call.checks_memory && !is_usable()) {
+fn post(locked: &mut Locked, replay: &mut Recording) -> Option<bool> {
+    let (call, engine) = (replay.calls.get_mut(replay.made)?, &mut **locked);
+    let slot = engine.table.get(call.made.id)?;
+    let (State::Inactive, Work::Message(message)) = (slot.state, &slot.work) else { return None };
+    let plan = &message.plan;
+    if message.serial != call.serial || (call.checks_memory && !is_usable(plan, engine.exchanges.run())) {
         replay.digest = 0;
         return None;
     }
-    let entry = match &mut call.action {
-        Action::Receive => None,
+    match &mut call.action {
+        Action::Receive(_) => {}
         Action::Hold(posted) => {
             *posted = false;
-            return (!call.made.defers || HOLDING.get() || {
-                held::begin();
-                timer::wake()
-            })
-            .then_some(Ok(()));
+            return (HOLDING.get() || !call.made.defers || begin_holding()).then_some(call.made.defers);
         }
-        Action::Ticket(peer, key, entry) => {
+        Action::Ticket(ticket) => {
             let (mailbox, offer) = (mailbox(), message.offer.as_ref()?);
-            (mailbox.may_log(*peer, *key) && plan.channel.as_ref()?.comm.keeps_order()).then_some(())?;
-            let reserved = entry.insert(engine.outbox.reserve(
-                *peer,
-                plan.bytes,
-                plan.role == Role::Send(Mode::Synchronous),
-            )?);
-            mailbox.log(*peer, reserved.index.into(), *key, plan.bytes, &offer.source);
-            Some(*reserved)
+            if ticket.empties.load(Acquire) > 0 || !plan.channel.as_ref()?.comm.keeps_order() {
+                return None;
+            }
+            ticket.entry = engine.outbox.reserve(ticket.peer, plan.bytes, ticket.synchronous);
+            mailbox.log(ticket.peer, ticket.entry?.index.into(), ticket.key, plan.bytes, &offer.source);
         }
-    };
-    Some(locked.reentrant(|| replay.requests.start(index, &call.posting)).inspect_err(|_| {
-        entry
-            .inspect(|reserved| reserved.entry.withdraw())
-            .into_iter()
-            .for_each(|reserved| locked.outbox.release(reserved, false))
-    }))
+    }
+    let (requests, index, posting) = (&mut replay.requests, replay.made, &call.posting);
+    if locked.reentrant(
+        #[inline(always)]
+        || requests.start(index, posting),
+    ) {
+        return Some(call.made.defers);
+    }
+    if let Some(reserved) = call.entry() {
+        reserved.entry.withdraw();
+        locked.outbox.release(reserved, false);
+    }
+    None
+}
+
+#[inline(never)]
+fn is_usable(plan: &Plan, run: u64) -> bool {
+    plan.buffer.is_as_it_was(run)
+        && !(plan.constraints.device_allowed && plan.gpu.as_ref().is_some_and(|gpu| !gpu.is_current()))
+}
+
+#[cold]
+fn begin_holding() -> bool {
+    held::begin();
+    timer::wake()
 }
 
 /// Does what the calls since the last one that did not defer have left to this one.
@@ -194,15 +206,18 @@ fn settle(engine: &mut Locked, mut replay: Box<Recording>) {
         }
         Ok::<_, Error>(None)
     });
-    let post = |(index, call): (usize, &mut Call)| match &mut call.action {
-        Action::Hold(posted) => replay.requests.start(index, &call.posting).map(|()| *posted = true),
-        _ => Ok(()),
+    let mut post = |(index, call): (usize, &mut Call)| match &mut call.action {
+        Action::Hold(posted) => {
+            *posted = replay.requests.start(index, &call.posting);
+            *posted
+        }
+        _ => true,
     };
-    let held = replay.calls.iter_mut().enumerate().take(last + 1).skip(first);
+    let mut calls = (first..).zip(&mut replay.calls[first..=last]);
     let posted = match packed {
         None => Ok(None),
-        Some(Ok(None)) => engine.reentrant(|| held.into_iter().try_for_each(post)).map(|()| None),
-        Some(unfinished) => unfinished,
+        Some(Ok(None)) => engine.reentrant(|| calls.all(&mut post)).then_some(None).ok_or(()),
+        Some(unfinished) => unfinished.map_err(drop),
     };
     HOLDING.set(false);
     if let Ok(None) = posted {
@@ -211,7 +226,7 @@ fn settle(engine: &mut Locked, mut replay: Box<Recording>) {
         replay.stage = if replay.made == replay.calls.len() { Stage::Posted } else { Stage::Posting };
         return engine.replay = Some(replay);
     }
-    give_up::<()>(engine, replay, None);
+    give_up(engine, replay);
     // After an error, the long way tries again and reports it.
     if let Ok(Some(fence)) = posted {
         engine.held.packing =

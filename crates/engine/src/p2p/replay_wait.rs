@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::catch_up::catch_up;
 use super::launches::stamp_of;
-use super::recording::{Action, Arrivals, Recording, Stage};
+use super::recording::{Action, Arrivals, Call, Recording, Stage};
 use super::replay::PATIENCE;
 use super::state::{self, Engine, Locked, REPLAYING, TRACKING, UNSETTLED};
 use crate::route::direct::exports;
@@ -70,26 +70,16 @@ fn is_whole(replay: &mut Recording, requests: Requests) -> bool {
 }
 
 fn report(replay: &Recording, requests: Requests, statuses: Statuses) {
-    let (Some((_, places)), Some(arrivals), null) = (&replay.array, &replay.arrivals, abi().request_null)
-    else {
-        return;
-    };
-    for (place, call) in places.iter().map(|call| *call as usize).enumerate() {
-        if replay.calls[call].step.is_some() {
-            requests.set(place, null);
-        }
-        if !statuses.is_ignored() {
-            statuses.set(place, arrivals.outcomes[call]);
-        }
+    let (Some((_, places)), Some(arrivals)) = (&replay.array, &replay.arrivals) else { return };
+    let calls = places.iter().map(|call| *call as usize);
+    requests.set_null_where(calls.clone().map(|call| replay.calls[call].step.is_some()));
+    if !statuses.is_ignored() {
+        calls.enumerate().for_each(|(place, call)| statuses.set(place, arrivals.outcomes[call]));
     }
 }
 
 fn finish(engine: &mut Engine, mut replay: Box<Recording>) {
-    for call in &replay.calls {
-        if let Action::Ticket(.., Some(reserved)) = call.action {
-            engine.outbox.release(reserved, true);
-        }
-    }
+    replay.calls.iter().filter_map(Call::entry).for_each(|reserved| engine.outbox.release(reserved, true));
     engine.exchanges.end_replay(replay.calls[replay.made - 1].made.id);
     (replay.stage, replay.failures) = (Stage::Posting, 0);
     engine.shelve(replay);
@@ -100,26 +90,22 @@ fn finish(engine: &mut Engine, mut replay: Box<Recording>) {
 
 /// Goes through as many stages as it can without waiting. `None` if anything is not as it was last time.
 fn advance(engine: &mut Locked, replay: &mut Recording) -> Option<()> {
-    let own_entries = |replay: &Recording, each: fn(node::Entry) -> bool| {
-        replay
-            .calls
-            .iter()
-            .all(|call| !matches!(call.action, Action::Ticket(.., Some(own)) if !each(own.entry)))
-    };
     loop {
         let next = match &mut replay.stage {
             Stage::Posted => {
                 engine.markers.poll();
                 let reached = engine.markers.is_reached(&replay.gpu, replay.calls.last()?.marker).ok()?;
-                let ready = |entry: node::Entry| (entry.ready(true), true).1;
-                (reached && own_entries(replay, ready))
-                    .then(|| node::get().map(|_| exports::note_send()))
-                    .map(|_| Stage::Ready)
+                reached.then(|| {
+                    replay.calls.iter().filter_map(Call::entry).for_each(|own| own.entry.ready(true));
+                    node::get().inspect(|_| exports::note_send());
+                    Stage::Ready
+                })
             }
             Stage::Ready => engine.reentrant(|| replay.requests.test_all()).then_some(Stage::Completed),
             Stage::Completed => {
-                (engine.in_inbox == 0 && !engine.inbox.has_unbound() && !replay.requests.has_failed())
-                    .then_some(())?;
+                let is_contested = |key| engine.inbox.could_match(key, 0).is_some();
+                let contested = engine.in_inbox > 0 && replay.receive_keys(replay.made).any(is_contested);
+                (!contested && !engine.inbox.has_unbound() && !replay.requests.has_failed()).then_some(())?;
                 if find_entries(engine, replay).is_none() {
                     replay.arrivals = learn(engine, replay);
                     find_entries(engine, replay)?;
@@ -150,9 +136,12 @@ fn advance(engine: &mut Locked, replay: &mut Recording) -> Option<()> {
                     Stage::Unpacked
                 })
             }
-            Stage::Unpacked => {
-                own_entries(replay, |entry| entry.state().frees_sender()).then_some(Stage::Done)
-            }
+            Stage::Unpacked => replay
+                .calls
+                .iter()
+                .filter_map(Call::entry)
+                .all(|own| own.entry.state().frees_sender())
+                .then_some(Stage::Done),
             Stage::Posting | Stage::Done => None,
         };
         let Some(next) = next else { return Some(()) };
@@ -185,7 +174,7 @@ fn learn(engine: &mut Engine, replay: &Recording) -> Option<Arrivals> {
     let (mut waiting, mut senders) = (FxHashMap::<Key, VecDeque<usize>>::default(), FxHashMap::default());
     let mut stamps = Vec::new();
     let message = |call: usize| engine.table[replay.calls[call].made.id].message();
-    for call in (0..outcomes.len()).filter(|call| matches!(replay.calls[*call].action, Action::Receive)) {
+    for call in (0..outcomes.len()).filter(|call| matches!(replay.calls[*call].action, Action::Receive(_))) {
         match (
             message(call).plan.channel.as_ref().and_then(|from| from.empty(&outcomes[call])),
             outcomes[call].bytes(),

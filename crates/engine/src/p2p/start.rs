@@ -5,12 +5,12 @@ use formats::report::Counter;
 use mpi::message::{self as library, Envelope, Target};
 use mpi::{Call, Data, Out, Request, Result};
 
-use super::catch_up::lock;
+use super::catch_up::{lock, lock_beside};
 use super::channel::{self, Channel};
 use super::exchange::Made;
 use super::plan::{Operation, Plan, Role};
 use super::slot::{Id, Naming, State, Wire, Work};
-use super::state::{self, CLOSED, Engine, HOLDING, Locked, RECORDING, UNSETTLED};
+use super::state::{self, CLOSED, Engine, HOLDING, Locked, RECORDING, REPLAYING, UNSETTLED};
 use super::{held, post, progress, service, timer};
 use crate::datatype;
 
@@ -35,7 +35,8 @@ pub fn nonblocking(call: &Call, operation: &Operation, request: Out<Request>) ->
 /// Also says whether the library has accepted its envelope before.
 #[inline(always)]
 pub fn acquire(operation: &Operation, blocking: bool) -> Result<Option<(Locked, Id, bool)>> {
-    if RECORDING.get() {
+    // A message in host memory must not end a replay by merely being looked for.
+    if RECORDING.get() && !(REPLAYING.get() && operation.is_plainly_on_host()?) {
         let mut locked = lock();
         let engine = &mut *locked;
         if let Some(id) = engine.exchanges.find(&engine.table, operation) {
@@ -181,7 +182,8 @@ pub fn post_in_order(engine: &mut Locked, id: Id, call: &Call, target: Option<Ta
 #[inline]
 fn watch(call: &Call, operation: &Operation) -> Result<Option<Request>> {
     let Some(channel) = operation.host_channel()? else { return Ok(None) };
-    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), lock());
+    let key = channel.key(operation.envelope.tag);
+    let (plan, mut engine) = (Plan::as_it_is(operation, Some(channel)), lock_beside(key));
     let id = begin(&mut engine, operation, plan);
     named(&mut engine, id, |engine| {
         post::prepare(engine, id).and_then(|()| post::post(engine, id, call, None))
