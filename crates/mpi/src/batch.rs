@@ -1,5 +1,6 @@
 //! Tests many requests of our own in one call, with memory that is used again.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use crate::abi::abi;
@@ -27,8 +28,10 @@ pub struct Batch {
     /// In the library's layout, which is no wider than ours.
     statuses: Vec<Status>,
     completed: c_int,
-    /// The code of a test that failed. Success stands for those in the statuses.
+    /// That of an `MPI_Testany`. Other codes are in the statuses, where MPICH 5 may leave one and return success.
     failure: Option<Code>,
+    /// The statuses have codes, which a test that succeeds would not clear.
+    has_errors: Cell<bool>,
 }
 
 /// A nonblocking send or receive whose arguments are ready, to be made again and again.
@@ -78,17 +81,32 @@ impl Batch {
 
     /// `MPI_Testall`. Returns whether it completed any, which after an error may not be all.
     pub fn test_all(&mut self) -> bool {
+        self.clear_errors();
         let (requests, mut flag) = (self.requests.as_mut_ptr().cast(), 0);
         // SAFETY: each array has room for `length` items.
         let result = unsafe {
             PMPI.Testall(self.length as c_int, requests, &mut flag, Statuses::over(&mut self.statuses))
         };
-        (self.completed, self.failure) = (ALL, result.err().map(|_| Code::SUCCESS));
-        flag != 0 || self.has_failed()
+        self.completed = ALL;
+        self.has_errors.set(result.is_err());
+        flag != 0 || result.is_err()
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    pub fn has_errors(&self) -> bool {
+        self.has_errors.get()
+    }
+
+    #[inline]
+    fn clear_errors(&mut self) {
+        if self.has_errors.take() {
+            self.statuses.fill(Status::default());
+            self.failure = None;
+        }
+    }
+
+    /// Whether `MPI_Testsome` found no active request.
+    pub fn is_idle(&self) -> bool {
+        self.completed == abi().undefined
     }
 
     /// The memory of the statuses, only fit to be compared.
@@ -114,27 +132,26 @@ impl Batch {
     }
 
     /// `MPI_Testsome`.
-    pub fn test_some(&mut self) {
+    pub fn test_some(&mut self) -> Result<()> {
+        self.clear_errors();
         let (requests, indices) = (self.requests.as_mut_ptr().cast(), self.indices.as_mut_ptr());
         let statuses = Statuses::over(&mut self.statuses);
-        // What stands if an error handler throws.
-        self.failure = Some(Code::SUCCESS);
         // SAFETY: each array has room for `length` items.
-        if unsafe { PMPI.Testsome(self.length as c_int, requests, &mut self.completed, indices, statuses) }
-            .is_ok()
-        {
-            self.failure = None;
-        }
+        unsafe { PMPI.Testsome(self.length as c_int, requests, &mut self.completed, indices, statuses) }
     }
 
     /// `MPI_Testany`.
     pub fn test_any(&mut self) {
+        self.clear_errors();
         let Some(index) = self.indices.first_mut() else { return };
         let (requests, status) = (self.requests.as_mut_ptr().cast(), Statuses::over(&mut self.statuses));
+        // What stands if an error handler throws.
         (*index, self.completed, self.failure) = (-1, 1, Some(Code(abi().err_other)));
+        self.has_errors.set(true);
         // SAFETY: there are `length` requests, and room for a status.
         let result = unsafe { PMPI.Testany(self.length as c_int, requests, index, &mut 0, status) };
         self.failure = result.err().map(|error| error.code("MPI_Testany"));
+        self.has_errors.set(self.failure.is_some());
     }
 
     /// What the last test completed, each with its index.
@@ -146,8 +163,11 @@ impl Batch {
             let first = self.statuses.as_ptr().cast::<c_int>().wrapping_add(place * abi.status.size);
             // SAFETY: a status of ours that starts at one of the library's ends inside the vector.
             let status = unsafe { first.cast::<Status>().read_unaligned() };
-            let code = self.failure.map(|code| if code == Code::SUCCESS { status.error() } else { code });
-            (code != Some(Code(abi.err_pending))).then(|| (index, status, code.map_or(Ok(()), Code::check)))
+            let code = self.failure.unwrap_or(status.error());
+            if code != Code::SUCCESS {
+                self.has_errors.set(true);
+            }
+            (code != Code(abi.err_pending)).then(|| (index, status, code.check()))
         })
     }
 }

@@ -66,7 +66,7 @@ fn test_together(engine: &mut Locked, ids: &[Id], quorum: Quorum) -> bool {
         engine.spare.batch = batch;
     });
     let (engine, batch) = &mut *testing;
-    engine.reentrant(|| if quorum == Quorum::Any { batch.test_any() } else { batch.test_some() });
+    engine.reentrant(|| if quorum == Quorum::Any { batch.test_any() } else { _ = batch.test_some() });
     batch.completed().next().is_some()
 }
 

@@ -4,8 +4,9 @@
 
 use std::ffi::c_int;
 
+use mpi::batch::Batch;
 use mpi::request::{Manner, Progress, Quorum, Report, Requests};
-use mpi::{Call, Class, Code, Error, Handler, Request, Statuses, abi};
+use mpi::{Call, Class, Code, Error, Handler, Request, Status, Statuses, abi};
 
 use super::catch_up::lock;
 use super::progress;
@@ -31,6 +32,8 @@ struct Rest {
     /// The library's own requests, or inactive ones.
     foreign: bool,
     nulls: bool,
+    /// Those that have completed while an `MPI_Waitall` could not block, by index.
+    completed: Vec<(usize, Status)>,
 }
 
 impl Completion<'_> {
@@ -39,7 +42,7 @@ impl Completion<'_> {
     }
 
     fn complete(&self, wait: &mut Wait) -> Report {
-        let rest = match self.gather(wait) {
+        let mut rest = match self.gather(wait) {
             Ok(rest) => rest,
             Err(handler) => {
                 let error =
@@ -53,6 +56,7 @@ impl Completion<'_> {
             return self.by_library(wait, &self.call, self.manner, None);
         }
         let test = if waits { self.quorum.call(Manner::Test) } else { self.call };
+        let waits_for_all = waits && self.quorum == Quorum::All;
         loop {
             let mut moved = false;
             // A call for some must not go on reporting the same ones while the others stand still.
@@ -74,13 +78,18 @@ impl Completion<'_> {
                     progress::advance(&mut wait.engine, &mut wait.focus);
                     wait.look_around();
                 }
-                self.by_library(wait, call, manner, None)
+                match waits_for_all && !blocks {
+                    true => self.test_foreign(wait, &mut rest),
+                    false => self.by_library(wait, call, manner, None),
+                }
             } else if satisfied && !(self.quorum == Quorum::Some && rest.foreign) {
                 self.announce(wait);
                 Report {
                     code: Code::SUCCESS,
                     progress: if all_ours { Progress::All } else { Progress::Idle },
                 }
+            } else if asks && waits_for_all {
+                self.test_foreign(wait, &mut rest)
             } else if asks || satisfied {
                 let pending = if ours { wait::incomplete(&mut wait.engine) } else { None };
                 self.by_library(wait, &test, if waits { Manner::Test } else { self.manner }, pending)
@@ -89,7 +98,14 @@ impl Completion<'_> {
             };
             let by_library = report.progress != Progress::Pending || report.code != Code::SUCCESS;
             if by_library || (satisfied && !all_ours) || (wait.focus.wants_all() && wait.has_given_up()) {
-                return self.report(wait, report, satisfied);
+                let report = self.report(wait, report, satisfied);
+                for (place, status) in rest.completed {
+                    self.statuses.set(place, status);
+                    if report.code != Code::SUCCESS {
+                        self.statuses.set_error(place, status.error());
+                    }
+                }
+                return report;
             }
             if !waits {
                 return report;
@@ -147,6 +163,34 @@ impl Completion<'_> {
         report
     }
 
+    /// Polls the library's requests for an `MPI_Waitall`. MPICH's `MPI_Testall` would fail on a persistent collective.
+    fn test_foreign(&self, wait: &mut Wait, rest: &mut Rest) -> Report {
+        let (mut array, mut batch) = (self.requests.iter().collect::<Vec<_>>(), Batch::default());
+        wait.members.iter().for_each(|(index, _)| array[*index as usize] = abi().request_null);
+        batch.fill(array.into_iter());
+        // This runs even if an error handler throws, since the library has freed those requests.
+        let mut batch = scopeguard::guard(batch, |batch| {
+            for (index, status, _) in batch.completed() {
+                self.requests.set(index, batch.get(index));
+                rest.completed.push((index, status));
+            }
+            (rest.foreign, rest.nulls) = (!batch.is_idle(), true);
+        });
+        let tested = wait.engine.unlocked(|| batch.test_some().map_err(|error| error.code(self.call.name())));
+        drop(batch);
+        if tested.is_err() {
+            self.mark_pending();
+        }
+        Report { code: tested.err().unwrap_or(Code::SUCCESS), progress: Progress::Pending }
+    }
+
+    /// For an `MPI_Waitall` that ends early.
+    fn mark_pending(&self) {
+        for (place, request) in self.requests.iter().enumerate() {
+            self.statuses.set_error(place, Code(if request.is_null() { 0 } else { abi().err_pending }));
+        }
+    }
+
     /// Shows a profiler after us a call for which the library has nothing to do.
     fn announce(&self, wait: &mut Wait) {
         if self.call.has_profiler() {
@@ -168,11 +212,7 @@ impl Completion<'_> {
         if wait.focus.wants_all() && report.progress == Progress::Pending && !in_status && !members.is_empty()
         {
             // One of ours has failed, and the rest may never end.
-            let code = |request: Request| Code(if request.is_null() { 0 } else { abi().err_pending });
-            self.requests
-                .iter()
-                .enumerate()
-                .for_each(|(place, request)| self.statuses.set_error(place, code(request)));
+            self.mark_pending();
             in_status = is_array;
         }
         for &(index, id) in &members {

@@ -105,7 +105,7 @@ fn advance(engine: &mut Locked, replay: &mut Recording) -> Option<()> {
             Stage::Completed => {
                 let is_contested = |key| engine.inbox.could_match(key, 0).is_some();
                 let contested = engine.in_inbox > 0 && replay.receive_keys(replay.made).any(is_contested);
-                (!contested && !engine.inbox.has_unbound() && !replay.requests.has_failed()).then_some(())?;
+                (!contested && !engine.inbox.has_unbound() && !replay.requests.has_errors()).then_some(())?;
                 if find_entries(engine, replay).is_none() {
                     replay.arrivals = learn(engine, replay);
                     find_entries(engine, replay)?;
@@ -171,6 +171,7 @@ fn find_entries(
 #[cold]
 fn learn(engine: &mut Engine, replay: &Recording) -> Option<Arrivals> {
     let mut outcomes: Vec<_> = replay.requests.completed().map(|(_, status, _)| status).collect();
+    (!replay.requests.has_errors()).then_some(())?;
     let (mut waiting, mut senders) = (FxHashMap::<Key, VecDeque<usize>>::default(), FxHashMap::default());
     let mut stamps = Vec::new();
     let message = |call: usize| engine.table[replay.calls[call].made.id].message();
