@@ -14,7 +14,7 @@ use engine::route::declined::is_remembered;
 use engine::route::left::Purpose;
 use mpi::message::Envelope;
 use mpi::message::Mode::{Buffered, Ready, Standard, Synchronous};
-use mpi::{Address, Call, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
+use mpi::{Address, Comm, Data, Datatype, Info, Message, Out, Rank, Request, Statuses};
 
 export!([Send = Standard, Bsend = Buffered, Ssend = Synchronous, Rsend = Ready] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm
@@ -31,20 +31,17 @@ export!([Recv] + c (
 export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchronous), Irsend = Send(Ready), Irecv = Receive] + c (
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
 ) on comm, Local unless is_remembered(Data::new(buf, count, datatype), false),
-first replay(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request) => |call, role| {
+first replay(&Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request) => |call, role| {
     p2p::nonblocking(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request)
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 
 #[inline(always)]
-fn replay(call: &Call, operation: &Operation, request: Out<Request>) -> bool {
-    if call.goes_straight_on()
-        && !request.is_null()
-        && let Some(handle) = p2p::replay::nonblocking(operation)
-    {
-        request.store(handle);
-        return true;
-    }
-    false
+fn replay(operation: &Operation, request: Out<Request>) -> bool {
+    let Some(handle) = (if request.is_null() { None } else { p2p::replay::nonblocking(operation) }) else {
+        return false;
+    };
+    request.store(handle);
+    true
 }
 
 export!([

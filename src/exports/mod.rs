@@ -142,26 +142,25 @@ macro_rules! export {
 
             #[inline(never)]
             #[allow(unused_variables)]
-            fn replayed($($argument: usize,)* profiled: bool) -> Code {
+            extern "C-unwind" fn replayed($($argument: usize),*) -> Code {
                 let is_done = boundary::shelter(#[inline(always)] move || {
                     let abi = ::mpi::abi();
                     export!(@typed $($argument: $type),*);
                     $(let $argument = $argument.decode(abi);)*
-                    let $call = &onward(profiled);
                     $(let $with = $value;)?
                     false $(|| $first)?
                 });
                 match is_done {
                     Some(true) => Code::SUCCESS,
-                    Some(false) => enter($($argument,)* profiled),
+                    Some(false) => enter($($argument,)* true),
                     None => boundary::report_panic($entry, handler($($argument),*)),
                 }
             }
 
             #[inline(always)]
             fn arrive($($argument: usize,)* profiled: bool) -> Code {
-                if !stringify!($($first)?).is_empty() && ::engine::p2p::is_replaying() {
-                    replayed($($argument,)* profiled)
+                if !stringify!($($first)?).is_empty() && ::engine::p2p::is_replaying() && onward(profiled).goes_straight_on() {
+                    replayed($($argument),*)
                 } else if Kind::$kind != Kind::Lifecycle && ::formats::report::is_watching() {
                     watched($($argument,)* profiled)
                 } else {

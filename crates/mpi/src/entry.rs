@@ -6,8 +6,8 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::ops::Deref;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::error::{Code, Error, Result};
 use crate::prototype::Prototype;
@@ -29,6 +29,8 @@ pub struct Entry {
     name: &'static str,
     library: AtomicUsize,
     profiler: AtomicUsize,
+    /// It has been resolved, and has no profiler.
+    is_bare: AtomicBool,
     prototype: Prototype,
     scope: Scope,
 }
@@ -44,7 +46,14 @@ impl Entry {
             panic!("not a call's name")
         };
         let (library, profiler) = (AtomicUsize::new(UNRESOLVED), AtomicUsize::new(ABSENT));
-        Self { name, library, profiler, prototype: Prototype::of(short), scope }
+        Self {
+            name,
+            library,
+            profiler,
+            is_bare: AtomicBool::new(false),
+            prototype: Prototype::of(short),
+            scope,
+        }
     }
 
     /// A call of our own, which no profiler sees.
@@ -96,6 +105,7 @@ impl Entry {
         }
         if bare.is_some() || symbols::library_is_loaded() {
             self.library.store(library, Release);
+            self.is_bare.store(self.profiler.load(Relaxed) == ABSENT, Relaxed);
         }
         library
     }
@@ -207,10 +217,11 @@ impl Call {
         }
     }
 
-    /// Whether it is known that no profiler is owed the call.
+    /// Whether it is known that the function has no profiler.
     #[inline(always)]
     pub fn goes_straight_on(&self) -> bool {
-        self.direct().is_some()
+        let narrow = self.narrow.filter(|_| self.entry.library.load(Relaxed) == ABSENT);
+        narrow.unwrap_or(self.entry).is_bare.load(Relaxed)
     }
 
     /// `None` if the function has yet to be found, is absent, or is owed to a profiler.

@@ -30,10 +30,21 @@ pub struct Guard<'a, T> {
     stays_on_its_thread: PhantomData<*mut T>,
 }
 
+/// The thread pointer. `pthread_self` gives the same, but a call would spill every argument of a replayed send.
 #[inline(always)]
 fn this_thread() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer at the start of that segment.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
+    }
     // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        pointer = libc::pthread_self() as usize;
+    }
+    pointer
 }
 
 impl<T> Lock<T> {

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 pub use entry::Entry;
-pub use mailbox::{ENTRIES, EXPORTS, Export, Key, Mailbox, Place, Source, Station, Ticket};
+pub use mailbox::{ENTRIES, EXPORTS, Export, Key, Mailbox, Place, Ring, Source, Station, Ticket};
 pub use segment::{Invitation, Segment, sleep};
 
 static MAILBOX: OnceLock<Mailbox> = OnceLock::new();

@@ -102,7 +102,7 @@ pub struct Station {
 /// The entries that one rank has logged for another. It can't overflow, because an entry is not reused
 /// until its receiver has seen it.
 #[repr(C)]
-struct Ring {
+pub struct Ring {
     logged: Line<AtomicU32>,
     indices: [AtomicU16; ENTRIES],
 }
@@ -111,6 +111,17 @@ struct Ring {
 unsafe impl Shared for Station {}
 // SAFETY: as above.
 unsafe impl Shared for Ring {}
+
+impl Ring {
+    /// Logs an entry whose body is in place. One thread at a time may do this.
+    #[inline(always)]
+    pub fn log(&self, entry: Entry, index: usize) {
+        entry.log();
+        let logged = self.logged.load(Relaxed);
+        self.indices[logged as usize % ENTRIES].store(index as u16, Relaxed);
+        self.logged.store(logged.wrapping_add(1), Release);
+    }
+}
 
 impl Station {
     pub fn ring_bell(&self) {
@@ -206,11 +217,12 @@ impl Mailbox {
         if own_source[0].load(Relaxed) != source[0] {
             update(own_source, source);
         }
-        self.entry(self.place, index).log();
-        let ring = self.ring(self.place, receiver);
-        let logged = ring.logged.load(Relaxed);
-        ring.indices[logged as usize % ENTRIES].store(index as u16, Relaxed);
-        ring.logged.store(logged.wrapping_add(1), Release);
+        self.ring_to(receiver).log(self.entry(self.place, index), index);
+    }
+
+    #[inline]
+    pub fn ring_to(&self, receiver: Place) -> &Ring {
+        self.ring(self.place, receiver)
     }
 
     /// The entries that `sender` has logged for us since the `seen`th, each with its index.

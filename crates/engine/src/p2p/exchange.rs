@@ -360,7 +360,10 @@ impl Exchanges {
             let slot = &table[made.id];
             slot.repeats() && slot.history.uses >= USES_BEFORE_RECORDING && slot.state != State::Inactive
         };
+        // A replay would keep a step from earning our trust.
+        let is_learning = |made: &Made| !made.defers && table[made.id].history.trust < REPEATS;
         let repeated = run.len() <= LONGEST_RUN
+            && !run.iter().rev().skip(1).any(is_learning)
             && run.iter().all(is_settled)
             && run
                 .first()

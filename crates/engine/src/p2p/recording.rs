@@ -10,14 +10,15 @@ use mpi::batch::{Batch, Posting};
 use mpi::message::{Envelope, Mode};
 use mpi::{Comm, Datatype, Handles, Request, Status};
 use node::inbox::Logged;
-use node::{Entry, Key as TicketKey, Place};
+use node::{Entry, Key as TicketKey, Place, Ring, mailbox};
 use rustc_hash::FxHashSet;
 
 use super::exchange::{Exchanges, Key, Made};
 use super::launches::{Launches, stamp};
-use super::plan::Role;
+use super::plan::{Operation, Role};
 use super::slot::{Naming, Wire};
 use super::table::Table;
+use crate::datatype;
 use crate::route::Fence;
 use crate::route::direct::{Outbox, Reservation};
 
@@ -54,11 +55,32 @@ pub struct Ticket {
     pub synchronous: bool,
     /// The peer's count of the application's own empty messages with that key.
     pub empties: &'static AtomicU32,
-    /// That of the present replay.
+    pub ring: &'static Ring,
+    /// That of the latest replay.
     pub entry: Option<Reservation>,
 }
 
 impl Call {
+    #[inline(always)]
+    pub fn has(&self, operation: &Operation) -> bool {
+        let Some((key, handle, _)) = &self.step else { return false };
+        *key == Key::of(operation)
+            && self.tag == operation.envelope.tag
+            && *handle == (operation.data.datatype, datatype::generation())
+    }
+
+    /// As [`Self::has`], also under a new handle for the same type.
+    pub fn takes(&mut self, operation: &Operation) -> bool {
+        let now = (operation.data.datatype, datatype::generation());
+        if let Some((_, handle, type_id)) = &mut self.step
+            && *handle != now
+            && datatype::id(now.0) == Some(*type_id)
+        {
+            *handle = now;
+        }
+        self.has(operation)
+    }
+
     #[inline(always)]
     pub fn entry(&self) -> Option<Reservation> {
         if let Action::Ticket(ticket) = &self.action { ticket.entry } else { None }
@@ -150,9 +172,9 @@ impl Recording {
                     let (peer, key) = (channel?.peer?, channel?.key(tag));
                     let synchronous =
                         Outbox::needs_match(plan.bytes, plan.role == Role::Send(Mode::Synchronous));
-                    let empties = node::mailbox().station(peer).empties(key);
+                    let (empties, ring) = (mailbox().station(peer).empties(key), mailbox().ring_to(peer));
                     let role = Role::Send(if synchronous { Mode::Synchronous } else { Mode::Standard });
-                    (role, Action::Ticket(Ticket { peer, key, synchronous, empties, entry: None }))
+                    (role, Action::Ticket(Ticket { peer, key, synchronous, empties, ring, entry: None }))
                 }
                 (Role::Receive, Wire::Staging, _) if message.keeps_staging => {
                     (plan.role, Action::Receive(channel.map(|from| from.key(tag))))

@@ -9,17 +9,16 @@ use mpi::{Error, Request};
 use node::{Activity, mailbox};
 
 use super::catch_up::catch_up;
-use super::exchange::Key;
 use super::plan::{Operation, Plan};
-use super::recording::{Action, Call, Recording, Stage};
-use super::slot::{Id, State, Work};
+use super::recording::{Action, Call, Recording, Stage, Ticket};
+use super::slot::{Id, Message, State, Work};
 use super::state::{self, CLOSED, Engine, HOLDING, Locked, REPLAYING, Submitted, TRACKING, UNSETTLED};
 use super::{held, timer};
-use crate::datatype;
+use crate::route::direct::Outbox;
 use crate::route::{self, Direction};
 
 /// One replay in so many goes the long way, which times the program's pauses and shows that the steps are in use.
-const CHECKED_EVERY: u32 = 64;
+const CHECKED_EVERY: u32 = 256;
 /// How long a replay keeps other threads out while it waits.
 pub const PATIENCE: Duration = Duration::from_micros(100);
 
@@ -27,19 +26,30 @@ pub const PATIENCE: Duration = Duration::from_micros(100);
 #[inline(always)]
 pub fn nonblocking(operation: &Operation) -> Option<Request> {
     let mut engine = state::lock_as_it_is();
-    let mut replay = match engine.replay.take() {
-        Some(replay) => replay,
-        None => begin(&mut engine, |engine| engine.exchanges.find(&engine.table, operation))?,
-    };
-    let handle = match replay.calls.get_mut(replay.made) {
-        Some(call) if !call.made.known => call.handle.filter(|_| has_arguments(call, operation)),
-        _ => None,
-    };
-    if handle.is_none() && matches!(operation.is_plainly_on_host(), Ok(true)) {
-        engine.replay = Some(replay);
+    let is_next =
+        |replay: &Recording| matches!(replay.calls.get(replay.made), Some(call) if call.has(operation));
+    // The copy lets the arguments stay in registers.
+    if !matches!(&engine.replay, Some(replay) if is_next(replay)) && !find_next(&mut engine, *operation) {
         return None;
     }
+    let replay = engine.replay.take()?;
+    let call = &replay.calls[replay.made];
+    let handle = if call.made.known { None } else { call.handle };
     if step(&mut engine, replay, handle.is_some()) { handle } else { None }
+}
+
+/// For a call that is not plainly the next: it may be the first, have a type that was made again, or be in host memory.
+#[cold]
+#[inline(never)]
+fn find_next(engine: &mut Locked, operation: Operation) -> bool {
+    let find = |engine: &mut Engine| engine.exchanges.find(&engine.table, &operation);
+    let Some(mut replay) = engine.replay.take().or_else(|| begin(engine, find)) else { return false };
+    let is_next = replay.calls.get_mut(replay.made).is_some_and(|call| call.takes(&operation));
+    engine.replay = Some(replay);
+    if !is_next && !matches!(operation.is_plainly_on_host(), Ok(true)) {
+        catch_up(engine);
+    }
+    is_next
 }
 
 /// The pairs of a collective. Returns the slots of as many as it has started.
@@ -49,9 +59,8 @@ pub fn members(members: &[Operation]) -> Vec<Id> {
         let find = |engine: &mut Engine| engine.exchanges.find(&engine.table, member);
         let Some(mut replay) = engine.replay.take().or_else(|| begin(&mut engine, find)) else { break };
         let (is_last, call) = (ids.len() + 1 == members.len(), replay.calls.get_mut(replay.made));
-        let id = call.and_then(|call| {
-            (has_arguments(call, member) && !(is_last && call.made.defers)).then_some(call.made.id)
-        });
+        let id = call
+            .and_then(|call| (call.takes(member) && !(is_last && call.made.defers)).then_some(call.made.id));
         if !step(&mut engine, replay, id.is_some()) {
             break;
         }
@@ -74,19 +83,6 @@ pub fn persistent(requests: Requests) -> usize {
         step(&mut engine, replay, expected)
     };
     requests.iter().enumerate().take_while(start).count()
-}
-
-#[inline(always)]
-fn has_arguments(Call { step, tag, .. }: &mut Call, operation: &Operation) -> bool {
-    let Some((key, handle, type_id)) = step else { return false };
-    let datatype = (operation.data.datatype, datatype::generation());
-    if *key != Key::of(operation) || *tag != operation.envelope.tag {
-        return false;
-    }
-    if *handle != datatype && datatype::id(datatype.0) == Some(*type_id) {
-        *handle = datatype;
-    }
-    *handle == datatype
 }
 
 /// Makes the next call, if that is `expected` and all is as it was. Otherwise the replay ends, and the long way makes the
@@ -155,12 +151,13 @@ fn post(locked: &mut Locked, replay: &mut Recording) -> Option<bool> {
             return (HOLDING.get() || !call.made.defers || begin_holding()).then_some(call.made.defers);
         }
         Action::Ticket(ticket) => {
-            let (mailbox, offer) = (mailbox(), message.offer.as_ref()?);
             if ticket.empties.load(Acquire) > 0 || !plan.channel.as_ref()?.comm.keeps_order() {
                 return None;
             }
-            ticket.entry = engine.outbox.reserve(ticket.peer, plan.bytes, ticket.synchronous);
-            mailbox.log(ticket.peer, ticket.entry?.index.into(), ticket.key, plan.bytes, &offer.source);
+            match &ticket.entry {
+                Some(last) if engine.outbox.renew(last) => ticket.ring.log(last.entry, last.index.into()),
+                _ => log_anew(&mut engine.outbox, ticket, message)?,
+            }
         }
     }
     let (requests, index, posting) = (&mut replay.requests, replay.made, &call.posting);
@@ -175,6 +172,13 @@ fn post(locked: &mut Locked, replay: &mut Recording) -> Option<bool> {
         locked.outbox.release(reserved, false);
     }
     None
+}
+
+#[inline(never)]
+fn log_anew(outbox: &mut Outbox, ticket: &mut Ticket, message: &Message) -> Option<()> {
+    let (bytes, source) = (message.plan.bytes, &message.offer.as_ref()?.source);
+    ticket.entry = outbox.reserve(ticket.peer, bytes, ticket.synchronous);
+    ticket.entry.map(|own| mailbox().log(ticket.peer, own.index.into(), ticket.key, bytes, source))
 }
 
 #[inline(never)]

@@ -63,7 +63,9 @@ impl Sendrecv {
     fn join(self, blocks: bool) -> Result<(Locked, Id)> {
         let (comm, mut parts) = (self.to.comm, Vec::with_capacity(2));
         // The receive can't be taken back, so the library checks the send's arguments first, but for its memory.
-        let checked = Data { count: self.outgoing.count.min(0), address: Address::NULL, ..self.outgoing };
+        // MPICH doesn't look at the type of an empty message.
+        let count = self.outgoing.count.min(self.outgoing.datatype.is_null().into());
+        let checked = Data { count, address: Address::NULL, ..self.outgoing };
         library::start(&PMPI.Send_init.call(), checked, Target::Envelope(self.to))?.free()?;
         // The send has to outlive its buffer.
         let replaced = self.incoming.is_none() && !self.to.is_void();

@@ -25,6 +25,8 @@ pub struct Reservation {
     pub peer: u16,
     /// With none it may spill only once its ticket is matched, so that has to be a synchronous one.
     pub room: u32,
+    /// Counts the entry's reservations, but not their renewals.
+    number: u64,
 }
 
 #[derive(Default)]
@@ -34,6 +36,7 @@ pub struct Outbox {
     /// Entries whose sends are over but whose receivers aren't.
     undrained: std::collections::VecDeque<Reservation>,
     reserved: Bytes,
+    numbers: Vec<u64>,
     backoffs: Vec<Backoff>,
 }
 
@@ -66,7 +69,25 @@ impl Outbox {
         self.reserved += room;
         let index = 64 * word + bit;
         let entry = mailbox.entry(mailbox.place, index);
-        Some(Reservation { entry, index: index as u16, peer: peer as u16, room: room as u32 })
+        self.numbers.resize(self.numbers.len().max(index + 1), 0);
+        self.numbers[index] += 1;
+        let number = self.numbers[index];
+        Some(Reservation { entry, index: index as u16, peer: peer as u16, room: room as u32, number })
+    }
+
+    /// Makes a reservation again, if its entry is free and still has the same body.
+    #[inline(always)]
+    pub fn renew(&mut self, last: &Reservation) -> bool {
+        let (index, reserved) = (usize::from(last.index) % ENTRIES, self.reserved + Bytes::from(last.room));
+        let (word, bit) = (&mut self.used[index / 64], 1 << (index % 64));
+        let may = *word & bit == 0
+            && self.numbers.get(index) == Some(&last.number)
+            && reserved <= SPILL_BUDGET
+            && !matches!(self.backoffs.get(usize::from(last.peer)), Some(Backoff { remaining: 1.., .. }));
+        if may {
+            (*word, self.reserved) = (*word | bit, reserved);
+        }
+        may
     }
 
     /// Called when a send that was `logged`, or never will be, is over.
