@@ -208,7 +208,7 @@ impl Datatype {
     /// A call that has no communicator names the world. If there is none, the type is taken on trust.
     pub fn check_committed(self, comm: Comm) -> Result<()> {
         let (abi, unread) = (abi(), 0u8);
-        if comm == abi.comm_world && !crate::library::has_world() {
+        if comm == abi.comm_world && !crate::world::has_world() {
             return Ok(());
         }
         let mut request: Request = abi.request_null;

@@ -37,6 +37,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 pub mod topology;
+mod world;
 pub mod world_handler;
 
 pub use abi::{Abi, abi, detect};
@@ -48,9 +49,9 @@ pub use handle::{Address, Comm, Datatype, Info, Message, Rank, Request};
 pub use handler::{Handler, forget_error_codes};
 pub use handles::Handles;
 pub use library::{
-    GPU_SUPPORT_CUDA, gpu_query_support, has_cxx_runtime, has_world, init_at_level, is_cuda_aware,
-    is_running, is_threaded, library_version, set_has_world, set_running, set_threaded, thread_level,
-    was_spawned, world_is_running,
+    GPU_SUPPORT_CUDA, gpu_query_support, has_cxx_runtime, init_at_level, is_cuda_aware, is_running,
+    is_threaded, library_version, set_running, set_threaded, thread_level, was_spawned, world_is_running,
 };
 pub use status::{Last, Status, Statuses};
 pub use table::{PMPI, Table};
+pub use world::{has_world, set_has_world};

@@ -14,17 +14,6 @@ use crate::{quirks, symbols};
 
 static FINALISING: AtomicBool = AtomicBool::new(false);
 static THREADED: AtomicBool = AtomicBool::new(true);
-static HAS_WORLD: AtomicBool = AtomicBool::new(true);
-
-/// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` may be used. A program that has only sessions has neither.
-#[inline]
-pub fn has_world() -> bool {
-    HAS_WORLD.load(Relaxed)
-}
-
-pub fn set_has_world(has_world: bool) {
-    HAS_WORLD.store(has_world, Relaxed);
-}
 
 /// Whether our own handles may still be freed. Once the library finalises, it disposes of them itself.
 pub fn is_running() -> bool {

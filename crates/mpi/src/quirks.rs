@@ -7,9 +7,9 @@ use std::ffi::c_int;
 use crate::abi::{Family, abi};
 use crate::error::{Code, Error};
 use crate::handle::{Comm, Datatype, Op};
-use crate::library::has_world;
 use crate::symbols;
 use crate::table::PMPI;
+use crate::world::has_world;
 
 #[inline]
 fn is_open_mpi() -> bool {

@@ -98,23 +98,25 @@ impl<'a> Requests<'a> {
         unsafe { abi().write(self.array, index, request) }
     }
 
+    pub fn copy_from(self, others: &Handles<Request>) {
+        assert_eq!(self.length, others.len());
+        // SAFETY: both arrays have that many bytes.
+        unsafe { self.array.copy_from(others.as_ptr().cast(), self.length * Self::width()) }
+    }
+
     #[inline]
-    pub fn set_null_where(self, chosen: impl Iterator<Item = bool>) {
-        let abi = abi();
-        for (index, _) in (0..self.length).zip(chosen).filter(|(_, chosen)| *chosen) {
-            // SAFETY: the array has `length` handles.
-            unsafe { abi.write(self.array, index, abi.request_null) }
-        }
+    fn width() -> usize {
+        if abi().is_narrow::<Request>() { 4 } else { 8 }
     }
 
     /// All but the first `count`.
     pub fn skipping(self, count: usize) -> Self {
-        let (count, width) = (count.min(self.length), if abi().is_narrow::<Request>() { 4 } else { 8 });
+        let (count, width) = (count.min(self.length), Self::width());
         Self { array: self.array.wrapping_byte_add(count * width), length: self.length - count, ..self }
     }
 
     pub fn equals(self, others: &Handles<Request>) -> bool {
-        let bytes = self.length * if abi().is_narrow::<Request>() { 4 } else { 8 };
+        let bytes = self.length * Self::width();
         // SAFETY: both arrays have that many bytes.
         self.length == others.len() && unsafe { libc::memcmp(self.array, others.as_ptr().cast(), bytes) } == 0
     }

@@ -43,7 +43,7 @@ pub fn receive(call: &Call, operation: &Operation, status: Statuses) -> Result<(
 /// if another thread could judge a later one first, nor if a peer needs this rank meanwhile.
 #[inline]
 pub fn may_block() -> bool {
-    !mpi::is_threaded() && !(EXPECTING.get() && node::accepts_tickets()) && !UNSETTLED.get()
+    !(mpi::is_threaded() || UNSETTLED.get() || (EXPECTING.get() && node::accepts_tickets()))
 }
 
 /// Starts a slot that has begun, and completes it.

@@ -5,10 +5,12 @@
 //! | Files | Job |
 //! |---|---|
 //! | `blocking`, `sendrecv`, `probe`, `group`, `persistent`, `partitioned`, `staged`, `complete`, `control`, `attached` | One family of calls each |
+//! | `replay`, `replay_wait` | Making and completing the calls of a recorded run |
 //! | `wait`, `start` | Waiting for operations, and starting them as the calls of a run |
 //! | `freed`, `service`, `timer`, `progress` | The progress loop, and who else runs it |
+//! | `catch_up` | The lock, which first ends any replay |
 //! | `held`, `post`, `unpack`, `arrival`, `offer`, `submit` | The stages of a message |
-//! | `state`, `exchange`, `launches`, `markers`, `table`, `slot`, `plan`, `channel` | What is known and recorded |
+//! | `state`, `recording`, `exchange`, `launches`, `markers`, `table`, `slot`, `plan`, `channel` | What is known and recorded |
 
 mod arrival;
 pub mod attached;

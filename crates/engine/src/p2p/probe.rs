@@ -45,7 +45,7 @@ impl Probe<'_> {
         if polls {
             library::announce_probe(call, envelope, message);
         }
-        let mut probe = |status: Statuses| match polls {
+        let probe = |status: Statuses| match polls {
             true => library::try_probe(envelope, message, status),
             false => library::probe(call, envelope, flag, message, status),
         };
@@ -53,7 +53,7 @@ impl Probe<'_> {
             let found = match &channel {
                 None => probe(status)?,
                 Some(channel) => {
-                    let (mut engine, look) = (lock(), || own.lend(&mut probe));
+                    let (mut engine, look) = (lock(), || own.lend(probe));
                     let found =
                         if polls || flag.is_some() { engine.reentrant(look) } else { engine.unlocked(look) }?;
                     if found {

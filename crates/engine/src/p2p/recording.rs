@@ -115,6 +115,14 @@ pub struct Arrivals {
     pub launch: Option<Arc<Launch>>,
 }
 
+/// An array of just a run's requests, before and after its completion.
+pub struct Array {
+    pub before: Handles<Request>,
+    pub after: Handles<Request>,
+    /// The call for each place.
+    pub calls: Vec<usize>,
+}
+
 pub struct Recording {
     pub calls: Vec<Call>,
     /// Of their [`Made`].
@@ -124,8 +132,7 @@ pub struct Recording {
     /// The library's request for each call.
     pub requests: Batch,
     pub arrivals: Option<Arrivals>,
-    /// An array of just its requests that has been completed, with the call for each place.
-    pub array: Option<(Handles<Request>, Vec<u32>)>,
+    pub array: Option<Array>,
 
     pub stage: Stage,
     /// How many calls have been made, and how many of those have had their markers and packs.
@@ -205,7 +212,9 @@ impl Recording {
             });
         }
         // A ticket must not overtake a held send.
-        (!(any_ticket && any_held_on_node) && !run.last()?.defers).then_some(())?;
+        if (any_ticket && any_held_on_node) || run.last()?.defers {
+            return None;
+        }
         let (arrivals, array, stage, entries, polls) = Default::default();
         let (requests, [made, settled], [rest, failures, replays]) =
             (Batch::of_length(calls.len()), [0; 2], [0; 3]);

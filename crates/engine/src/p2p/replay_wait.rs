@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::catch_up::catch_up;
 use super::launches::stamp_of;
-use super::recording::{Action, Arrivals, Call, Recording, Stage};
+use super::recording::{Action, Array, Arrivals, Call, Recording, Stage};
 use super::replay::PATIENCE;
 use super::state::{self, Engine, Locked, REPLAYING, TRACKING, UNSETTLED};
 use crate::route::direct::exports;
@@ -59,22 +59,33 @@ pub fn complete(quorum: Quorum, manner: Manner, array: Option<(Requests, Statuse
 
 /// Whether the array has each of the run's requests once, and no other.
 fn is_whole(replay: &mut Recording, requests: Requests) -> bool {
-    let is_known = replay.array.as_ref().is_some_and(|(handles, _)| requests.equals(handles));
+    let is_known = replay.array.as_ref().is_some_and(|array| requests.equals(&array.before));
     if !is_known && requests.len() == replay.calls.len() {
         let mut calls: FxHashMap<_, _> = replay.calls.iter().map(|call| call.handle).zip(0..).collect();
-        let places: Option<_> = requests.iter().map(|handle| calls.remove(&Some(handle))).collect();
-        replay.array = places.map(|places| (requests.iter().collect(), places));
+        let calls: Option<Vec<usize>> = requests.iter().map(|handle| calls.remove(&Some(handle))).collect();
+        let after = |call: &usize| match &replay.calls[*call] {
+            Call { step: None, handle: Some(persistent), .. } => *persistent,
+            _ => abi().request_null,
+        };
+        replay.array = calls.map(|calls| Array {
+            before: requests.iter().collect(),
+            after: calls.iter().map(after).collect(),
+            calls,
+        });
         return replay.array.is_some();
     }
     is_known
 }
 
 fn report(replay: &Recording, requests: Requests, statuses: Statuses) {
-    let (Some((_, places)), Some(arrivals)) = (&replay.array, &replay.arrivals) else { return };
-    let calls = places.iter().map(|call| *call as usize);
-    requests.set_null_where(calls.clone().map(|call| replay.calls[call].step.is_some()));
+    let (Some(array), Some(arrivals)) = (&replay.array, &replay.arrivals) else { return };
+    requests.copy_from(&array.after);
     if !statuses.is_ignored() {
-        calls.enumerate().for_each(|(place, call)| statuses.set(place, arrivals.outcomes[call]));
+        array
+            .calls
+            .iter()
+            .enumerate()
+            .for_each(|(place, call)| statuses.set(place, arrivals.outcomes[*call]));
     }
 }
 

@@ -26,7 +26,10 @@ pub fn nonblocking(call: &Call, operation: &Operation, request: Out<Request>) ->
         Some(None) => send_from_host(call, operation)?,
     };
     match ours {
-        Some(handle) => Ok(request.store(handle)),
+        Some(handle) => {
+            request.store(handle);
+            Ok(())
+        }
         None => library::post(call, operation.data, Target::Envelope(operation.envelope), request),
     }
 }
@@ -128,7 +131,10 @@ pub fn step(engine: &mut Locked, id: Id, call: &Call, accepted: bool) -> Result<
         let wanted =
             packs && (defers || HOLDING.get()) && engine.table[id].repeats() && timer::allows_holding();
         match wanted && held::may_hold(engine, id, accepted) {
-            true => Ok(hold(engine, id, call)),
+            true => {
+                hold(engine, id, call);
+                Ok(())
+            }
             false => post_in_order(engine, id, call, None),
         }
     });
@@ -206,8 +212,11 @@ fn send_from_host(call: &Call, operation: &Operation) -> Result<Option<Request>>
             let id = begin(&mut engine, operation, plan);
             let start = |engine: &mut Locked| {
                 post::prepare(engine, id)?;
-                let holds = held::may_hold(engine, id, false) && HOLDING.get();
-                if holds { Ok(hold(engine, id, call)) } else { post_in_order(engine, id, call, None) }
+                if !(held::may_hold(engine, id, false) && HOLDING.get()) {
+                    return post_in_order(engine, id, call, None);
+                }
+                hold(engine, id, call);
+                Ok(())
             };
             return named(&mut engine, id, start).map(Some);
         }

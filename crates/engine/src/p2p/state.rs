@@ -141,12 +141,14 @@ pub enum Purpose {
     Spill(Vec<Staging>),
 }
 
+type Sends = Vec<(Id, Call)>;
+
 /// Sends whose calls have returned, in order. The library has not been told of them.
 #[derive(Default)]
 pub struct Held {
-    pub unpacked: Vec<(Id, Call)>,
+    pub unpacked: Sends,
     /// Earlier ones, whose pack has been submitted.
-    pub packing: Option<(Vec<(Id, Call)>, Result<Submitted>)>,
+    pub packing: Option<(Sends, Result<Submitted>)>,
     /// The GPU of those in device memory.
     pub gpu: Option<Arc<Gpu>>,
     /// Some go to ranks of this node.
@@ -205,9 +207,8 @@ impl Engine {
                 Recording::new(&run, digest, &self.table, &self.exchanges, &mut self.launches).map(Box::new)
             };
             let recording = known.or_else(|| (repeated && !report::is_watching()).then(record).flatten());
-            let size = |known: &Box<Recording>| known.calls.len() + 64;
-            if is_new && recording.is_some() && self.recordings.values().map(size).sum::<usize>() > MOST_CALLS
-            {
+            let size = || self.recordings.values().map(|known| known.calls.len() + 64).sum::<usize>();
+            if is_new && recording.is_some() && size() > MOST_CALLS {
                 self.recordings.clear();
             }
             if is_new && recording.is_some() {

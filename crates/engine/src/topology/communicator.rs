@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{World, world};
+use super::world::{World, world};
 use mpi::attribute::Attribute;
 use mpi::{Comm, Rank, Result, abi};
 

@@ -4,38 +4,14 @@ mod communicator;
 pub mod gpus;
 mod joining;
 mod map;
-
-use std::sync::OnceLock;
+mod world;
 
 pub use communicator::{Communicator, adopt, expect_thread_ranks, free, may_be_of_threads, unseen};
+use world::WORLD;
+pub use world::{World, world};
 
 use formats::config::{self, Alltoallv, Placement};
 use mpi::{Comm, Rank, Result};
-
-pub struct World {
-    /// The world's ranks, for our own traffic. Like `node_comm`, it returns its errors.
-    pub comm: Comm,
-    /// The world ranks on this node, ascending. `TEMPI_RANKS_PER_NODE` may make a node less than a host.
-    pub node: Vec<Rank>,
-    /// Of those ranks, in that order.
-    pub node_comm: Comm,
-    /// For each world rank, the lowest world rank of its node.
-    pub leaders: Vec<i32>,
-    /// Every rank has a CUDA driver, so none is idle and we may add collective calls of our own.
-    pub all_active: bool,
-    /// Rank 0's choice.
-    pub alltoallv: Alltoallv,
-    /// Rank 0's choice.
-    pub placement: Placement,
-}
-
-static WORLD: OnceLock<World> = OnceLock::new();
-
-/// `None` in a program that has only sessions.
-#[inline]
-pub fn world() -> Option<&'static World> {
-    WORLD.get()
-}
 
 /// Collective over the world.
 pub fn discover() -> Result<&'static World> {
