@@ -11,14 +11,12 @@ use node::{Activity, mailbox};
 use super::catch_up::catch_up;
 use super::plan::{Operation, Plan};
 use super::recording::{Action, Call, Recording, Stage, Ticket};
-use super::slot::{Id, Message, State, Work};
+use super::slot::{CHECKED_EVERY, Id, Message, State, Work};
 use super::state::{self, CLOSED, Engine, HOLDING, Locked, REPLAYING, Submitted, TRACKING, UNSETTLED};
 use super::{held, timer};
 use crate::route::direct::Outbox;
 use crate::route::{self, Direction};
 
-/// One replay in so many goes the long way, which times the program's pauses and shows that the steps are in use.
-const CHECKED_EVERY: u32 = 256;
 /// How long a replay keeps other threads out while it waits.
 pub const PATIENCE: Duration = Duration::from_micros(100);
 

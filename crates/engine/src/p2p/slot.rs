@@ -110,10 +110,13 @@ pub struct History {
     pub began: u64,
 }
 
+/// One replay in so many goes the long way, which times the program's pauses and shows that the steps are in use.
+pub const CHECKED_EVERY: u32 = 256;
+
 impl History {
     /// For how many runs it may go unused before it is overdue. The replays of a recording don't show here.
     pub fn patience(&self) -> u64 {
-        (2 * self.period + 1) * if self.recorded { 64 } else { 1 }
+        (2 * self.period + 1) * if self.recorded { CHECKED_EVERY.into() } else { 1 }
     }
 
     #[inline(always)]
