@@ -3,7 +3,7 @@
 use formats::report::Via;
 use mpi::batch::Batch;
 use mpi::request::Quorum;
-use mpi::{Code, Error, Handler, Result, Status, abi, quirks, world_handler};
+use mpi::{Class, Code, Error, Handler, Result, Status, abi, quirks, world_handler};
 use node::Ticket;
 use node::inbox::{self, Empty, Inbox, Receives};
 
@@ -168,6 +168,9 @@ impl Receives for Judge<'_> {
         let (engine, id) = (&mut *self.0, Id(receive));
         let complete =
             engine.table[id].state == State::Completed || (may_test(engine, id) && ask(engine, id));
+        if !complete && engine.table[id].inner.is_some() && !may_test(engine, id) {
+            engine.passed_over.push(id);
+        }
         complete.then(|| empty_of(&engine.table[id]))
     }
 
@@ -178,6 +181,9 @@ impl Receives for Judge<'_> {
         engine.inbox.remove(receipt);
         engine.in_inbox -= 1;
         EXPECTING.set(engine.in_inbox > 0);
+        if !engine.passed_over.is_empty() {
+            refuse_if_out_of_order(engine, id);
+        }
         match ticket {
             Some(ticket) => take_ticket(engine, id, ticket),
             None => take_message(engine, id),
@@ -190,6 +196,16 @@ fn may_test(engine: &Locked, id: Id) -> bool {
     let slot = &engine.table[id];
     !(engine.is_nested()
         && (engine.claims.0.contains(&slot.claim) || (slot.freed && engine.freed.being_tested)))
+}
+
+/// An error handler's receive has been judged before an earlier one, so they may have taken each other's tickets.
+#[cold]
+fn refuse_if_out_of_order(engine: &mut Locked, id: Id) {
+    let was_passed_over = engine.passed_over.extract_if(.., |other| *other == id).count() > 0;
+    if (was_passed_over || engine.is_nested()) && engine.table[id].status.is_of_no_bytes() {
+        let cause = "an error handler received a message with the same source and tag as one that its call was completing; set TEMPI_NO_DIRECT";
+        engine.table[id].fail(Error::new(Class::Other, cause));
+    }
 }
 
 #[inline]
@@ -213,6 +229,9 @@ fn take_message(engine: &mut Engine, id: Id) {
 /// The slot's status is the ticket's own.
 #[inline(always)]
 pub fn take_ticket(engine: &mut Locked, id: Id, ticket: Ticket) {
+    if !engine.passed_over.is_empty() {
+        refuse_if_out_of_order(engine, id);
+    }
     if let Some(host) = engine.table[id].message().plan.as_it_is.clone() {
         let buffer = engine.reentrant(|| host.buffer());
         engine.table[id].message_mut().plan.set_buffer(buffer);

@@ -81,6 +81,8 @@ pub struct Engine {
     pub inbox: Inbox,
     /// How many receives are in it.
     pub in_inbox: usize,
+    /// Those that an error handler's call needed the outcome of, while the library was testing them.
+    pub passed_over: Vec<Id>,
     pub outbox: Outbox,
     /// The send of each of this rank's entries, once it has a device buffer.
     pub senders: Vec<Id>,

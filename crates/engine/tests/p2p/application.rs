@@ -171,14 +171,13 @@ pub fn complete(quorum: Quorum, manner: Manner, requests: &mut [Request]) -> Out
             statuses: places.clone().map(|place| statuses.get(place)).collect(),
         }
     };
-    let mut body = || {
-        fake::with_statuses(places.len(), |statuses| Requests::lend(requests, |array| run(array, statuses)))
-    };
-    if manner == Manner::Wait {
-        return blocking_call(body);
+    p2p::end_run(manner == Manner::Wait);
+    let outcome =
+        fake::with_statuses(places.len(), |statuses| Requests::lend(requests, |array| run(array, statuses)));
+    if outcome.progress != Progress::Pending {
+        p2p::deliver_freed();
     }
-    p2p::end_run(false);
-    body()
+    outcome
 }
 
 /// Repeats a call until it finds something, since a test does not wait for the GPU.

@@ -119,6 +119,8 @@ case!(all_completes_none_until_it_can_complete_all, {
 });
 
 case!(a_failure_is_reported_in_its_place_and_raised_once, {
+    // Only a handler of the application's can tell which call of the library's found the error.
+    fake::set_error_handler(|| {});
     let (code, in_status) = (abi().err_intern, abi().err_in_status);
     for (manner, failing) in [Manner::Wait, Manner::Test].into_iter().flat_map(|m| [(m, OURS), (m, FOREIGN)])
     {

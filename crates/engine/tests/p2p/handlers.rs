@@ -77,3 +77,17 @@ case!(a_handler_leaves_alone_the_freed_receives_that_are_being_tested, {
     assert_eq!(fields.each_ref().map(Field::message), [8, 1, 9].map(pattern));
     assert_idle();
 });
+
+case!(two_tickets_that_a_handler_may_have_swapped_both_fail, {
+    let [failing, first, second, to_first, to_second] = Field::several();
+    let mut requests = [irecv(failing.data, REMOTE, 0), irecv(to_first.data, SELF, 0)];
+    let later = irecv(to_second.data, SELF, 0);
+    let sends = [isend(first.data, SELF, 0), isend(second.data, SELF, 0)];
+    let assert_it_ran =
+        on_error(move || assert_ne!(complete(Quorum::One, Manner::Wait, &mut [later]).code, 0));
+    fake::fail_receive(0, abi().err_other);
+    assert!(!complete(Quorum::All, Manner::Wait, &mut requests).errors().contains(&0));
+    assert_it_ran();
+    wait_all(sends);
+    assert_idle();
+});

@@ -83,7 +83,7 @@ case!(a_reallocated_buffer_is_looked_at_again, {
 case!(an_unused_step_is_forgotten, {
     let [rare, common] = Field::several();
     assert_eq!([send(rare.data).1, send(rare.data).1], [false, true]);
-    (0..4200).for_each(|_| _ = wait_all([isend(common.data, REMOTE, 0)]));
+    (0..8400).for_each(|_| _ = wait_all([isend(common.data, REMOTE, 0)]));
     assert_eq!(send(rare.data), (pattern(0), false));
 });
 
