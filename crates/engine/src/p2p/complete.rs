@@ -178,16 +178,21 @@ impl Completion<'_> {
         });
         let tested = wait.engine.unlocked(|| batch.test_some().map_err(|error| error.code(self.call.name())));
         drop(batch);
-        if tested.is_err() {
-            self.mark_pending();
+        if tested.is_err_and(|code| code.class() == abi().err_in_status) {
+            self.mark_pending(wait, &wait.members.clone());
         }
         Report { code: tested.err().unwrap_or(Code::SUCCESS), progress: Progress::Pending }
     }
 
     /// For an `MPI_Waitall` that ends early.
-    fn mark_pending(&self) {
+    fn mark_pending(&self, wait: &mut Wait, members: &[(u32, Id)]) {
         for (place, request) in self.requests.iter().enumerate() {
-            self.statuses.set_error(place, Code(if request.is_null() { 0 } else { abi().err_pending }));
+            let is_ours = members.binary_search_by_key(&place, |(index, _)| *index as usize).is_ok();
+            // An empty status is the only sign of an inactive request.
+            let mut is_inactive =
+                || wait.engine.reentrant(|| request.peek()).is_some_and(|(status, _)| status.is_empty());
+            let is_over = request.is_null() || (!is_ours && is_inactive());
+            self.statuses.set_error(place, Code(if is_over { 0 } else { abi().err_pending }));
         }
     }
 
@@ -212,7 +217,7 @@ impl Completion<'_> {
         if wait.focus.wants_all() && report.progress == Progress::Pending && !in_status && !members.is_empty()
         {
             // One of ours has failed, and the rest may never end.
-            self.mark_pending();
+            self.mark_pending(wait, &members);
             in_status = is_array;
         }
         for &(index, id) in &members {
