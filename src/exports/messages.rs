@@ -32,6 +32,7 @@ export!([Isend = Send(Standard), Ibsend = Send(Buffered), Issend = Send(Synchron
     buf: Address, count: Count, datatype: Datatype, peer: Rank, tag: c_int, comm: Comm, request: Out<Request>
 ) on comm, Local unless is_remembered(Data::new(buf, count, datatype), false),
 first replay(&Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request) => |call, role| {
+    call.resolve();
     p2p::nonblocking(call, &Operation::new(role, Data::new(buf, count, datatype), Envelope { peer, tag, comm }), request)
 }; Seen::message(role != Receive, Data::new(buf, count, datatype), Envelope { peer, tag, comm }, None));
 

@@ -106,6 +106,7 @@ fn complete(
             Report { code: Code::SUCCESS, progress: if done { Progress::All } else { Progress::Pending } }
         }
         None => {
+            call.resolve();
             p2p::end_run(waits);
             let Some(requests) = requests.filter(|_| p2p::is_tracking() || !call.exists()) else {
                 return call.forward();

@@ -217,7 +217,13 @@ impl Call {
         }
     }
 
-    /// Whether it is known that the function has no profiler.
+    /// Looks for the function, which we may otherwise never call by this name.
+    #[inline]
+    pub fn resolve(&self) {
+        let _ = self.exists() || self.has_narrow_form();
+    }
+
+    /// Whether the function has been resolved, and has no profiler.
     #[inline(always)]
     pub fn goes_straight_on(&self) -> bool {
         let narrow = self.narrow.filter(|_| self.entry.library.load(Relaxed) == ABSENT);
