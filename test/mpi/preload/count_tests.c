@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <mpi.h>
 
-static long long tests, requests;
+static long long tests, requests, whole_tests;
 
 // Under both names, so that it is taken for the MPI and not for a profiler.
 #define COUNT(name, length, parameters, arguments)                                                           \
@@ -16,11 +16,12 @@ static long long tests, requests;
 
 COUNT(Test, 1, (MPI_Request * a, int *b, MPI_Status *c), (a, b, c))
 COUNT(Request_get_status, 1, (MPI_Request a, int *b, MPI_Status *c), (a, b, c))
-COUNT(Testall, a, (int a, MPI_Request b[], int *c, MPI_Status d[]), (a, b, c, d))
+COUNT(Testall, (whole_tests++, a), (int a, MPI_Request b[], int *c, MPI_Status d[]), (a, b, c, d))
 COUNT(Testany, a, (int a, MPI_Request b[], int *c, int *d, MPI_Status *e), (a, b, c, d, e))
 COUNT(Testsome, a, (int a, MPI_Request b[], int *c, int d[], MPI_Status e[]), (a, b, c, d, e))
 COUNT(Waitany, a, (int a, MPI_Request b[], int *c, MPI_Status *d), (a, b, c, d))
 COUNT(Waitsome, a, (int a, MPI_Request b[], int *c, int d[], MPI_Status e[]), (a, b, c, d, e))
 
 long long tests_made(void) { return tests; }
+long long tests_of_all(void) { return whole_tests; }
 long long requests_tested(void) { return requests; }

@@ -18,6 +18,10 @@ pub fn rows() -> Vec<Row> {
     let counted = [Preload::Tempi, Preload::Source("test/mpi/preload/count_tests.c")];
     let mut rows = vec![pending("barrier_delivers_one_of_many_freed_receives")];
     rows.extend(COSTS.map(|name| pending(name).preloads(&counted)));
+    // Alone, so that nothing has been called by its other name.
+    rows.extend(
+        ["by_mpi_names", "by_pmpi_names"].map(|name| case("replayed", name).preloads(&counted).alone()),
+    );
     let mut most = vec!["most_host_receives", "most_persistent_host_receives", "most_host_sends"];
     if host::flag("TEST_ALL") || !host::simulated() {
         most.extend(["most_device_receives", "most_persistent_device_receives"]);
