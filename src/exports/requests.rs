@@ -100,7 +100,7 @@ fn complete(
 ) -> Result<()> {
     let requests = requests.filter(|_| answers.are_valid() && !statuses.is_invalid());
     let (waits, _waiting) = (manner == Wait, Activity::waiting());
-    let replay = |requests| replay_wait::complete(quorum, manner, Some((requests, statuses)));
+    let replay = |requests| replay_wait::complete(quorum, manner, (requests, statuses));
     let report = match requests.filter(|_| p2p::is_replaying() && call.goes_straight_on()).and_then(replay) {
         Some(done) => {
             Report { code: Code::SUCCESS, progress: if done { Progress::All } else { Progress::Pending } }

@@ -4,7 +4,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use mpi::request::{Manner, Quorum};
 use mpi::{Comm, Error, Request, Result, Statuses};
 
 use super::catch_up::lock;
@@ -61,7 +60,7 @@ fn replay(members: &[Operation]) -> Vec<Id> {
 
 pub fn run(members: &[Operation], comm: Comm) -> Result<()> {
     let replayed = replay(members);
-    if replayed.len() == members.len() && replay_wait::complete(Quorum::All, Manner::Wait, None).is_some() {
+    if replayed.len() == members.len() && replay_wait::complete_members(&replayed) {
         return Ok(());
     }
     start_members(members, replayed, comm)

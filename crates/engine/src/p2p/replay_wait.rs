@@ -14,14 +14,34 @@ use super::catch_up::catch_up;
 use super::launches::stamp_of;
 use super::recording::{Action, Array, Arrivals, Call, Recording, Stage};
 use super::replay::PATIENCE;
+use super::slot::Id;
 use super::state::{self, Engine, Locked, REPLAYING, TRACKING, UNSETTLED};
 use crate::route::direct::exports;
 use crate::route::{self, Direction};
 
 /// For any completion call. Returns whether the call is complete if that is its answer, and `None` if the call has to
 /// go the long way. That may then find all of the run's requests done.
-pub fn complete(quorum: Quorum, manner: Manner, array: Option<(Requests, Statuses)>) -> Option<bool> {
-    let mut engine = state::lock_as_it_is();
+#[inline]
+pub fn complete(quorum: Quorum, manner: Manner, array: (Requests, Statuses)) -> Option<bool> {
+    complete_run(state::lock_as_it_is(), quorum, manner, Some(array))
+}
+
+/// For a blocking collective that has replayed these slots. Returns whether they are complete.
+pub(super) fn complete_members(ids: &[Id]) -> bool {
+    let engine = state::lock_as_it_is();
+    // Another thread may have ended that replay since, and begun its own.
+    let is_theirs = |replay: &Recording| replay.calls.iter().map(|call| &call.made.id).eq(ids);
+    engine.replay.as_deref().is_some_and(is_theirs)
+        && complete_run(engine, Quorum::All, Manner::Wait, None).is_some()
+}
+
+/// With no `array`, the caller is waiting for the whole run.
+fn complete_run(
+    mut engine: Locked,
+    quorum: Quorum,
+    manner: Manner,
+    array: Option<(Requests, Statuses)>,
+) -> Option<bool> {
     let mut replay = engine.replay.take()?;
     let (is_array_call, world) =
         (array.is_some() && matches!(quorum, Quorum::All | Quorum::Some), abi().comm_world);
