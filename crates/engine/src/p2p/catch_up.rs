@@ -34,11 +34,11 @@ pub fn lock_beside(key: node::Key) -> Locked {
 #[inline(never)]
 pub fn catch_up(engine: &mut Locked) {
     let Some(mut replay) = engine.replay.take() else { return };
-    // The sends that it holds are about to be held anew.
-    HOLDING.set(false);
     let stage = std::mem::take(&mut replay.stage);
     let failed = replay.made > 0 && !matches!(stage, Stage::Done);
     begin_slots(engine, &replay, &stage);
+    // Not cleared meanwhile, since a send from the host reads it without the lock, and would overtake them.
+    HOLDING.set(!engine.held.unpacked.is_empty() || engine.held.packing.is_some());
     if matches!(stage, Stage::Completed | Stage::Checked | Stage::Unpacking(_)) {
         take_outcomes(engine, &replay, stage);
     }

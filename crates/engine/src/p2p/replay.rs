@@ -187,8 +187,10 @@ fn is_usable(plan: &Plan, run: u64) -> bool {
 
 #[cold]
 fn begin_holding() -> bool {
-    held::begin();
-    timer::wake()
+    timer::allows_holding() && {
+        held::begin();
+        timer::wake()
+    }
 }
 
 /// Does what the calls since the last one that did not defer have left to this one.
@@ -221,8 +223,8 @@ fn settle(engine: &mut Locked, mut replay: Box<Recording>) {
         Some(Ok(None)) => engine.reentrant(|| calls.all(&mut post)).then_some(None).ok_or(()),
         Some(unfinished) => unfinished.map_err(drop),
     };
-    HOLDING.set(false);
     if let Ok(None) = posted {
+        HOLDING.set(false);
         replay.calls[last].marker = engine.markers.record_for(&replay.gpu, last + 1 - first);
         replay.settled = replay.made;
         replay.stage = if replay.made == replay.calls.len() { Stage::Posted } else { Stage::Posting };
