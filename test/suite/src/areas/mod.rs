@@ -51,6 +51,7 @@ mod placement;
 mod profile;
 mod python;
 mod real_applications;
+mod replay;
 mod report;
 mod requests;
 mod scale;
@@ -102,6 +103,7 @@ areas! {
     profile,
     python,
     real_applications,
+    replay,
     report,
     requests,
     scale,
