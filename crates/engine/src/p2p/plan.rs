@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cuda::Gpu;
+use formats::report;
 use layout::{Bytes, Layout};
 use mpi::datatype::OwnedType;
 use mpi::message::{Envelope, Mode};
@@ -118,6 +119,7 @@ impl Plan {
     }
 
     pub fn new(&Operation { role, routes, envelope, .. }: &Operation, buffer: Buffer) -> Result<Self> {
+        report::note_handled();
         let channel = match (role, routes) {
             (Role::Receive, Routes::All | Routes::ThroughHost) => Channel::from(envelope)?,
             // A buffered send has to outlive its buffer, and so does the library's account of its space.
