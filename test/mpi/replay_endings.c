@@ -133,6 +133,67 @@ CASE(long_message_is_truncated) {
     halo_free(&halo);
 }
 
+// MPICH gives the errors of an array call to another communicator's handler, which here would end the job.
+CASE(truncation_waits_for_its_own_call) {
+    Halo halo = halo_new(peer);
+    MPI_Comm_set_errhandler(halo.comm, MPI_ERRORS_RETURN);
+    for (int turn = 0; turn < 5; turn++) {
+        repeat(&halo, ROUNDS / 2);
+        halo.sent[LANES - 1] = rank == 0 ? 2 : 1;
+        post(&halo);
+        halo.sent[LANES - 1] = 1;
+        LIBRARY(PMPI_Barrier)(halo.comm);
+        if (rank == 0) {
+            finish(&halo);
+            continue;
+        }
+        SUCCEED(MPI_Waitall(LANES, halo.requests + LANES, halo.statuses));
+        for (int lane = 0; lane < LANES; lane++) {
+            int error = MPI_Wait(&halo.requests[lane], halo.statuses);
+            CHECK_EQ(class_of(error), lane == LANES - 1 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+        }
+        check_lanes(&halo, LANES - 1);
+    }
+    halo_free(&halo);
+}
+
+// Rank 0 only sends, and may be any number of rounds ahead.
+CASE(sender_runs_ahead) {
+    Halo halo = halo_new(peer);
+    Memory *memory = &halo.memory[rank == 0 ? OUT : IN];
+    int ints[LANES * ROOM];
+    uint64_t state = rank;
+    for (halo.round = 0; halo.round < 400 && rank < 2; halo.round++) {
+        for (int i = 0; i < LENGTH(ints); i++) {
+            ints[i] = rank == 0 ? value(rank, halo.round, i) : UNTOUCHED;
+        }
+        memory_copy(memory, memory->start, ints, sizeof ints);
+        if (random_between(&state, 0, 50) == 0) {
+            usleep(random_between(&state, 0, 12000));
+        }
+        for (int lane = 0; lane < LANES; lane++) {
+            int *at = (int *)memory->start + lane * ROOM;
+            rank == 0 ? MPI_Isend(at, 1, halo.type, peer, 0, halo.comm, &halo.requests[lane])
+                      : MPI_Irecv(at, 1, halo.type, peer, 0, halo.comm, &halo.requests[lane]);
+        }
+        SUCCEED(MPI_Waitall(LANES, halo.requests, halo.statuses));
+        check_lanes(&halo, rank == 0 ? 0 : LANES);
+    }
+    halo_free(&halo);
+}
+
+CASE(later_work_is_not_waited_for) {
+    Halo halo = halo_new(peer);
+    for (int turn = 0; turn < 3; turn++) {
+        repeat(&halo, ROUNDS / 2);
+        post(&halo);
+        Gate *gate = gate_close(NULL, 5000);
+        finish(&halo);
+        CHECK(gate_open(gate));
+    }
+    halo_free(&halo);
+}
+
 CASE(communicator_and_type_freed_while_pending) {
     for (int turn = 0; turn < 4; turn++) {
         Halo halo = halo_new(peer);

@@ -46,10 +46,18 @@ impl Comm {
 
     /// Whether an error here runs none of the application's code.
     pub fn has_predefined_handler(self) -> bool {
+        self.has_handler_among(&[abi().errors_are_fatal, abi().errors_return])
+    }
+
+    pub fn has_fatal_handler(self) -> bool {
+        self.has_handler_among(&[abi().errors_are_fatal])
+    }
+
+    fn has_handler_among(self, handlers: &[Errhandler]) -> bool {
         let mut handler = Errhandler(0);
         PMPI.Comm_get_errhandler(self, &mut handler).is_ok() && {
-            let predefined = handler == abi().errors_are_fatal || handler == abi().errors_return;
-            PMPI.Errhandler_free(&mut handler).is_ok() && predefined
+            let is_among = handlers.contains(&handler);
+            PMPI.Errhandler_free(&mut handler).is_ok() && is_among
         }
     }
 

@@ -18,6 +18,7 @@ use super::slot::Id;
 use super::state::{self, Engine, Locked, REPLAYING, TRACKING, UNSETTLED};
 use crate::route::direct::exports;
 use crate::route::{self, Direction};
+use crate::topology;
 
 /// For any completion call. Returns whether the call is complete if that is its answer, and `None` if the call has to
 /// go the long way. That may then find all of the run's requests done.
@@ -45,12 +46,16 @@ fn complete_run(
     let mut replay = engine.replay.take()?;
     let (is_array_call, world) =
         (array.is_some() && matches!(quorum, Quorum::All | Quorum::Some), abi().comm_world);
-    // Errors must go to the handler that this call would give them to.
-    let may = (is_array_call || replay.comm == world || !quirks::raises_array_errors_elsewhere())
-        && !matches!(replay.stage, Stage::Posting);
     let whole = quorum == Quorum::All
         && manner != Manner::Peek
         && array.is_none_or(|(array, _)| is_whole(&mut replay, array));
+    // An error must have the effect that it would in the call for its request, which this may not be.
+    let is_fatal_anyway =
+        || replay.comm.has_fatal_handler() && topology::world().is_some() && world.has_fatal_handler();
+    let may = !matches!(replay.stage, Stage::Posting)
+        && (replay.comm == world
+            || !quirks::raises_array_errors_elsewhere()
+            || (is_array_call && (whole || engine.reentrant(is_fatal_anyway))));
     let _working = Activity::working();
     while may && advance(&mut engine, &mut replay).is_some() && !matches!(replay.stage, Stage::Done) {
         // A sender that is late with its entries may have to be asked for them.

@@ -7,12 +7,14 @@ use crate::row::{Row, case};
 const STYLES: [&str; 5] =
     ["new_requests", "single_starts", "startall", "collective", "nonblocking_collective"];
 
-const ENDINGS: [&str; 7] = [
+const ENDINGS: [&str; 9] = [
     "freed_memory_is_unmapped",
     "long_message_is_truncated",
     "communicator_and_type_freed_while_pending",
     "messages_to_oneself",
     "receives_freed",
+    "sender_runs_ahead",
+    "later_work_is_not_waited_for",
     "reallocated_after_another_call",
     "peer_finishes_while_we_are_elsewhere",
 ];
@@ -31,6 +33,11 @@ pub fn rows() -> Vec<Row> {
             .env("TEMPI_RANKS_PER_NODE=2")
             .env("TEST_TREES=1")
             .needs_direct(),
+        // MPICH 4.0 gives that handler the errors of any completion call.
+        ending("truncation_waits_for_its_own_call")
+            .ordinary()
+            .everywhere()
+            .only_on(&["openmpi", "openmpi5", "mpich5", "abi"]),
         ending("context_is_reset").alone(),
         ending("finalize_with_freed_sends").alone(),
         ending("session_ends_holding").alone().ordinary(),
