@@ -30,8 +30,8 @@ struct Export {
 #[derive(Default)]
 struct Exports {
     by_id: FxHashMap<u64, Export>,
-    /// Freed allocations that peers may still have mapped, with their slots.
-    closing: Vec<(usize, Range<u64>)>,
+    /// Freed allocations that peers may still have mapped: their slots, addresses, and part of the share.
+    closing: Vec<(usize, Range<u64>, u64)>,
     free_slots: Vec<usize>,
     bytes: u64,
     /// The run in which each allocation that is not exported was first sent from.
@@ -90,7 +90,7 @@ pub fn is_shadowed(allocation: &Allocation) -> bool {
         table.retire_freed();
     }
     table.reclaim_slots();
-    let shadowed = table.closing.iter().any(|(_, range)| overlaps(range));
+    let shadowed = table.closing.iter().any(|(_, range, _)| overlaps(range));
     allocation.unshadowed.store(!shadowed, Relaxed);
     shadowed
 }
@@ -162,15 +162,17 @@ impl Exports {
         for (_, export) in self.by_id.extract_if(|_, export| export.allocation.is_gone()) {
             mailbox().own().exports[export.slot].id.store(0, SeqCst);
             export.importers.iter().for_each(|peer| mailbox().station(*peer).ring_bell());
-            self.closing.push((export.slot, export.allocation.range().clone()));
-            self.bytes -= export.bytes;
+            self.closing.push((export.slot, export.allocation.range().clone(), export.bytes));
         }
     }
 
     fn reclaim_slots(&mut self) {
         let closed = self
             .closing
-            .extract_if(.., |(slot, _)| mailbox().own().exports[*slot].mappings.load(SeqCst) == 0);
-        self.free_slots.extend(closed.map(|(slot, _)| slot));
+            .extract_if(.., |(slot, ..)| mailbox().own().exports[*slot].mappings.load(SeqCst) == 0);
+        for (slot, _, bytes) in closed {
+            self.free_slots.push(slot);
+            self.bytes -= bytes;
+        }
     }
 }
