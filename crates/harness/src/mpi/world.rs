@@ -78,6 +78,8 @@ impl Mpi {
     }
 
     pub fn abort(&self) -> Result<()> {
+        // MPICH's launcher drops what it has yet to read of our output, which says why.
+        std::thread::sleep(std::time::Duration::from_millis(200));
         Ok(APPLICATION.Abort(self.abi.comm_world, 1)?)
     }
 }
