@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::iter::once;
-use std::mem::ManuallyDrop;
 
 use super::boundary::{Entered, world};
 use super::export;
@@ -18,7 +17,7 @@ macro_rules! constructors {
             $($argument: constructors!(@type $kind),)* made: Out<Datatype>
         ) on world(), Local => |call| {
             if call.is_large() && !call.exists() {
-                forward_narrowed(call, &[$(constructors!(@narrowed $kind $argument $($length)?)),*], made)?;
+                forward_narrowed(call, &[$(constructors!(@narrowed $kind $argument $($length)?)),*])?;
             } else {
                 call.forward()?;
             }
@@ -41,7 +40,6 @@ macro_rules! constructors {
     (@narrowed counts $array:ident $length:ident) => {
         Wide::Counts((!$array.is_null()).then(|| constructors!(@read $array $length).collect()))
     };
-    (@narrowed element $element:ident) => { Wide::Element($element) };
     (@narrowed $($other:ident)*) => { Wide::Unchanged };
 
     (@note $recipe:ident element $element:ident) => { $recipe.add_elements(once($element)) };
@@ -62,7 +60,7 @@ macro_rules! constructors {
 
 constructors! {
     Type_dup combiner_dup (old: element);
-    Type_contiguous + c combiner_contiguous (n: count, old: element);
+    Type_contiguous combiner_contiguous (n: count, old: element);
     Type_vector + c combiner_vector (n: count, length: count, stride: count, old: element);
     Type_create_hvector + c combiner_hvector (n: count, length: count, stride: offset, old: element);
     Type_create_resized + c combiner_resized (old: element, lower_bound: offset, extent: offset);
@@ -120,20 +118,13 @@ fn hand_out(call: &Entered, handles: &[Out<Datatype>]) -> Result<()> {
 /// An argument of a large-count call.
 enum Wide {
     Unchanged,
-    Element(Datatype),
     Count(i64),
     Counts(Option<Vec<i64>>),
 }
 
 /// For a library that has only the `int` form.
 #[cold]
-fn forward_narrowed(call: &Entered, arguments: &[Wide], made: Out<Datatype>) -> Result<()> {
-    // Where mpi4py finds no `MPI_Type_contiguous_c`, it builds any such type itself.
-    if let [Wide::Count(count), Wide::Element(old)] = arguments
-        && *count > c_int::MAX.into()
-    {
-        return old.contiguous(*count as u64).map(|whole| made.store(ManuallyDrop::new(whole).handle()));
-    }
+fn forward_narrowed(call: &Entered, arguments: &[Wide]) -> Result<()> {
     let narrow = |count: &i64| {
         c_int::try_from(*count)
             .map_err(|_| Error::new(Class::Count, "a count is too large for this MPI library's int"))
@@ -145,7 +136,7 @@ fn forward_narrowed(call: &Entered, arguments: &[Wide], made: Out<Datatype>) -> 
             Wide::Counts(Some(counts)) => {
                 arrays.push((place, counts.iter().map(narrow).collect::<Result<Vec<_>>>()?))
             }
-            Wide::Counts(None) | Wide::Element(_) | Wide::Unchanged => {}
+            Wide::Counts(None) | Wide::Unchanged => {}
         }
     }
     let changes: Vec<_> = arrays.iter().map(|(place, array)| (*place, array.as_ptr().word())).collect();

@@ -3,7 +3,10 @@
 //! Programs that find these symbols call them, as mpi4py does. Where the library lacks them no rank can have
 //! failed, so they answer as if none had.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
+
+use parking_lot::Mutex;
 
 use super::export;
 use mpi::{Address, Argument, Comm, Out, PMPI, Request, abi};
@@ -31,12 +34,15 @@ export!([Comm_iagree] as "MPIX_" (comm: Comm, flag: Out<c_int>, request: Out<Req
     if call.exists() {
         return call.forward();
     }
-    let mut made = abi().request_null;
-    PMPI.Iallreduce(address(abi().in_place), address(flag), 1, abi().int, abi().band, comm, &mut made)
+    // An intercommunicator can't reduce in place, and the input has to outlast this call. Programs have few flags.
+    static INPUTS: Mutex<BTreeMap<c_int, &c_int>> = Mutex::new(BTreeMap::new());
+    let (own, mut made) = (flag.get().unwrap_or(0), abi().request_null);
+    let input: *const c_int = *INPUTS.lock().entry(own).or_insert_with(|| Box::leak(Box::new(own)));
+    PMPI.Iallreduce(address(input), address(flag), 1, abi().int, abi().band, comm, &mut made)
         .map(|()| request.store(made))
 });
 
 fn address(pointer: impl Argument) -> Address {
-    // SAFETY: it is to the one int that the call reduces, or is `MPI_IN_PLACE`.
+    // SAFETY: it is to the one int that the call reduces.
     unsafe { Address::new(pointer.word() as u64) }
 }

@@ -184,16 +184,6 @@ CASE(elements_that_we_never_see) {
     }
 }
 
-CASE(contiguous_past_32_bits) {
-    int (*contiguous)(MPI_Count, MPI_Datatype, MPI_Datatype *) = exported("MPI_Type_contiguous_c");
-    MPI_Datatype type;
-    MPI_Count size, count = 5 * GiB + 3;
-    CHECK_EQ(contiguous(count, MPI_INT, &type), MPI_SUCCESS);
-    MPI_Type_size_x(type, &size);
-    CHECK_EQ(size, 4 * count);
-    MPI_Type_free(&type);
-}
-
 // mpi4py makes these wherever it finds their symbols.
 CASE(large_count_constructors) {
     typedef MPI_Count Counts[2];

@@ -28,7 +28,6 @@ pub fn rows() -> Vec<Row> {
         remade("uncommitted_twin_is_refused").everywhere(),
         remade("parts_are_handed_out").everywhere(),
         remade("elements_that_we_never_see"),
-        remade("contiguous_past_32_bits"),
         remade("large_count_constructors").everywhere(),
     ];
     // An unseen free changes how the process treats types from then on.
